@@ -15,7 +15,7 @@ from sgp.batch import LOG_ZERO, Batch, Targets
 from sgp.graph import UNKNOWN
 from sgp.models.gpi import COUNT_SCALE, SceneGraphPredictor
 from sgp.models.gpi_layer import PairLinear
-from sgp.training.loss import Loss
+from sgp.models.losses import Loss
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ print(json.dumps({
     "peak_memory_gb": used.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9,
 }))
 """
-LEARN = "import sys, sgp.data.glove as g; g.learn(lambda: map(str.strip, open(sys.argv[1])), set(sys.argv[2:]))"
+LEARN = "import sys, sgp.data.text.glove as g; g.learn(lambda: map(str.strip, open(sys.argv[1])), set(sys.argv[2:]))"
 
 Figures = dict[str, Any]
 Writer = Callable[[Path, int], None]  # of so many images into a folder

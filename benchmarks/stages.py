@@ -18,14 +18,14 @@ from sgp.cli import eval as evaluation
 from sgp.cli import preprocess
 from sgp.cli.launch import compose
 from sgp.cli.train import train_from
-from sgp.data.loading import Draw
+from sgp.data.loader import BatchIndices
 from sgp.data.store import Store
-from sgp.models.backbone import Backbone, BackboneSettings
+from sgp.engine.features import cached_features, cached_probabilities, open_split
+from sgp.engine.runs import Run
+from sgp.engine.runtime import Runtime
+from sgp.models.backbones.backbone import Backbone, BackboneSettings
 from sgp.models.gpi import SceneGraphPredictor
-from sgp.training.inputs import cached_features, cached_probabilities, open_split
-from sgp.training.loss import Loss
-from sgp.training.runs import Run
-from sgp.training.runtime import Runtime
+from sgp.models.losses import Loss
 
 Figures = dict[str, Any]
 
@@ -109,7 +109,7 @@ def reference(folder: Path, name: str, steps: int, *, padded: bool) -> Figures:
     order = np.random.default_rng(0).permutation(len(loader.graphs))
     chosen = np.resize(order, (steps + 1, size))
     groups = [range(size)] if padded else [range(image, image + 1) for image in range(size)]
-    examples = loader.examples(Draw(images, np.arange(size) % 2 == 0) for images in chosen)
+    examples = loader.examples(BatchIndices(images, np.arange(size) % 2 == 0) for images in chosen)
     batches = [[Dense.of(batch, targets, group) for group in groups] for batch, targets in examples]
     optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], 1e-4, fused=True)
 

@@ -11,14 +11,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sgp.errors import SgpError
+from sgp.graph import SceneGraph
 
 if TYPE_CHECKING:
-    from sgp.graph import SceneGraph
+    from matplotlib.figure import Figure
+
     from sgp.inference.predictor import Predictor
 
 __all__ = ["Predictor", "SceneGraph", "SgpError", "load"]
 
-_LATE = {"Predictor": "sgp.inference.predictor", "SceneGraph": "sgp.graph"}  # so that `import sgp` is quick
+_LATE = {"Predictor": "sgp.inference.predictor"}  # so that `import sgp` is quick
 
 
 def load(run: str | PathLike[str], *, device: str = "auto", detector: Mapping[str, Any] | None = None) -> "Predictor":
@@ -30,6 +32,18 @@ def load(run: str | PathLike[str], *, device: str = "auto", detector: Mapping[st
     from sgp.inference.predictor import Predictor
 
     return Predictor(Path(run), str(device), detector or {})
+
+
+def _draw(graph: SceneGraph, path: str | PathLike[str] | None, top: int | None, min_score: float | None) -> "Figure":
+    from sgp.reporting.drawing.figure import draw, save  # matplotlib is slow to import
+
+    figure = draw(graph, top=top)
+    if path is not None:
+        save(figure, path)
+    return figure
+
+
+SceneGraph.renderer = _draw
 
 
 def __getattr__(name: str) -> Any:

@@ -11,17 +11,19 @@ A box is (x1, y1, x2, y2), in pixels of its image, with x2 = x + width.
 
 import io
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sgp.errors import SgpError
+from sgp.graph_json import GraphLine, class_indices, decode
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -73,6 +75,17 @@ class Vocabulary:
         return {name: index for index, name in enumerate(self.predicates) if index}
 
 
+class Relationship(NamedTuple):
+    """One relation of a graph, by name."""
+
+    subject_index: int  # a row of the graph's `boxes`
+    object_index: int
+    subject: str
+    predicate: str
+    object: str
+    score: float  # subject score x relation score x object score
+
+
 @dataclass(frozen=True, eq=False)
 class SceneGraph:
     """One image's entities and relations, true or predicted. It may have no box, or no relation."""
@@ -88,6 +101,8 @@ class SceneGraph:
     size: tuple[int, int] | None = None  # width, height
     image: "Image | None" = field(default=None, repr=False)  # what `draw` draws on
 
+    renderer: ClassVar[Callable[..., "Figure"]]  # set by the package, so that the contract imports no drawing code
+
     def __post_init__(self) -> None:
         n, t = len(self.boxes), len(self.relations)
         shapes = {"boxes": (n, 4), "labels": (n,), "relations": (t, 3), "label_scores": (n,), "relation_scores": (t,)}
@@ -97,22 +112,26 @@ class SceneGraph:
                 raise ValueError(f"{name} has shape {value.shape}, not {shape}")
 
     def triple_scores(self) -> Floats:
-        """[T] subject score x relation score x object score, by which relations rank. A missing score is 1."""
+        """[T] subject score x relation score x object score, for each row of `relations`. A missing score is 1.
+
+        `triples()` has fewer rows and another order; `relationships()` gives names and scores together.
+        """
         scores = np.ones(len(self.relations)) if self.relation_scores is None else self.relation_scores.astype(float)
         if self.label_scores is not None:
             scores *= self.label_scores[self.relations[:, :2]].prod(1, dtype=float)
         return scores
 
-    def leading_rows(self, top: int | None = None) -> Ints:
+    def leading_rows(self, top: int | None = None, min_score: float = 0) -> Ints:
         """The first `top` rows of `relations` to show: of an annotated graph, in their order.
 
-        Of a predicted graph, each pair's best row, by falling `triple_scores`.
+        Of a predicted graph, each pair's best row, by falling `triple_scores`, down to `min_score`.
         """
         if top is not None and top < 0:
             raise SgpError(f"cannot show the top {top} relations")
         if self.relation_scores is None:
             return np.arange(len(self.relations))[:top]
-        order = np.argsort(-self.triple_scores(), kind="stable")
+        scores = self.triple_scores()
+        order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= min_score)]
         _, first = np.unique(self.relations[order, :2], axis=0, return_index=True)
         return order[np.sort(first)][:top]
 
@@ -121,11 +140,70 @@ class SceneGraph:
         names, rows = self._label_names(), self.relations[self.leading_rows(top)].tolist()
         return [(names[s], self.vocabulary.predicates[p], names[o]) for s, o, p in rows]
 
-    def to_json(self) -> str:
-        """One line of the graph format."""
-        from sgp.data.graph_file import to_record
+    def relationships(self, min_score: float = 0, top: int | None = None) -> list[Relationship]:
+        """The relations of `triples(top)` that score at least `min_score`, each with its boxes and its score."""
+        names, rows = self._label_names(), self.leading_rows(top, min_score)
+        return [
+            Relationship(s, o, names[s], self.vocabulary.predicates[p], names[o], score)
+            for (s, o, p), score in zip(self.relations[rows].tolist(), self.triple_scores()[rows].tolist(), strict=True)
+        ]
 
-        return json.dumps(to_record(self), ensure_ascii=False)
+    def to_json(self) -> str:
+        """One line of the graph format. Reading it gives the same single-precision numbers."""
+        labels, predicates = self.vocabulary.labels, self.vocabulary.predicates
+        entities: list[dict[str, Any]] = [
+            {"box": box} if label == UNKNOWN else {"box": box, "label": labels[label]}
+            for box, label in zip(_short(self.boxes), self.labels.tolist(), strict=True)
+        ]
+        relations = [{"subject": s, "object": o, "predicate": predicates[p]} for s, o, p in self.relations.tolist()]
+        for items, scores in ((entities, self.label_scores), (relations, self.relation_scores)):
+            for item, score in zip(items, _short(np.ones(len(items)) if scores is None else scores), strict=True):
+                item["score"] = score
+        record: dict[str, Any] = {}
+        if self.image_id:
+            is_integer = re.fullmatch("0|[1-9][0-9]{0,14}", self.image_id)  # "007" would lose its zeros
+            record["image_id"] = int(self.image_id) if is_integer else self.image_id
+        if self.file:
+            record["file"] = self.file
+        return json.dumps(record | {"entities": entities, "relations": relations}, ensure_ascii=False)
+
+    @classmethod
+    def from_json(cls, line: str, vocabulary: Vocabulary | None = None, *, relations: bool = True) -> Self:
+        """Read one line of the graph format. Without a `vocabulary`, the line's own names make one.
+
+        What a line leaves out is empty (`image_id`, `file`), UNKNOWN (a label) or 1 (an entity's score, though
+        `label_scores` is None if no entity has one). With `relations=False`, only the boxes are read.
+        """
+        record = decode(line, relations=relations)
+        entities, links = record.entities, record.relations if isinstance(record, GraphLine) else []
+        if len(entities) > MAX_BOXES:
+            raise SgpError(f"{len(entities)} entities, past the limit of {MAX_BOXES} boxes in an image")
+        for index, entity in enumerate(entities):
+            if entity.box[2] < entity.box[0] or entity.box[3] < entity.box[1]:
+                raise SgpError(f"entities[{index}].box is {list(entity.box)}, which is not [x1, y1, x2, y2]")
+
+        labels, predicates = [entity.label for entity in entities], [link.predicate for link in links]
+        vocabulary = vocabulary or Vocabulary.of(sorted(set(filter(None, labels))), sorted(set(predicates)))
+        rows = np.empty((len(links), 3), np.int64)
+        rows[:, 0], rows[:, 1] = [link.subject for link in links], [link.object for link in links]
+        rows[:, 2] = class_indices(predicates, vocabulary.predicate_index, "predicate")
+        if links and rows[:, :2].max() >= len(entities):
+            row, end = np.argwhere(rows[:, :2] >= len(entities))[0]
+            name = f"relations[{row}].{('subject', 'object')[end]}"
+            raise SgpError(f"{name} is {rows[row, end]}, not an index from 0 into the {len(entities)} entities")
+
+        scores = [entity.score for entity in entities]
+        has_scores = scores.count(None) < len(scores)
+        return cls(
+            vocabulary,
+            boxes=np.array([entity.box for entity in entities], np.float32).reshape(-1, 4),
+            labels=np.array(class_indices(labels, vocabulary.label_index, "label", UNKNOWN), np.int64),
+            relations=rows,
+            label_scores=np.array([1 if s is None else s for s in scores], np.float32) if has_scores else None,
+            relation_scores=np.array([link.score for link in links], np.float32),
+            image_id="" if record.image_id is None else str(record.image_id),
+            file=record.file or "",
+        )
 
     def to_networkx(self, top: int | None = None) -> "MultiDiGraph":
         """Node i is box i, with `label`, `box` and `score`. Each of `triples(top)` is an edge: `predicate`, `score`."""
@@ -142,14 +220,14 @@ class SceneGraph:
             graph.add_edge(s, o, predicate=self.vocabulary.predicates[p], score=score(self.relation_scores, row))
         return graph
 
-    def draw(self, path: str | PathLike[str] | None = None, *, top: int | None = TOP_DRAWN) -> "Figure":
-        """The boxes on the picture, beside the graph. `path` saves it too, as .png, .jpg, .svg or .pdf."""
-        from sgp.drawing.figure import draw, save
+    def draw(
+        self, path: str | PathLike[str] | None = None, *, top: int | None = TOP_DRAWN, min_score: float | None = None
+    ) -> "Figure":
+        """The boxes on the image, beside the graph. `path` saves it too, as .png, .jpg, .svg or .pdf.
 
-        figure = draw(self, top=top)
-        if path is not None:
-            save(figure, path)
-        return figure
+        Relations that score under `min_score` are left out; by default, those that are too weak to be worth an arrow.
+        """
+        return SceneGraph.renderer(self, path, top, min_score)
 
     def _repr_png_(self) -> bytes:
         """How a notebook shows it."""
@@ -194,6 +272,7 @@ class Graphs:
         return len(self.image_ids)
 
     def __getitem__(self, index: int) -> SceneGraph:
+        index = range(len(self))[index]
         boxes = slice(*self.box_starts[index : index + 2])
         width, height = self.sizes[index].tolist()
         return SceneGraph(
@@ -233,6 +312,11 @@ class Graphs:
     def triples(self) -> Ints:
         """[T, 3] subject label, object label, predicate."""
         return np.column_stack([self.labels[self.relation_ends], self.relations[:, 2]])
+
+
+def _short(values: Floats) -> list[Any]:
+    """The fewest digits that single precision tells apart: 0.61, not 0.6100000143051147."""
+    return values.astype(np.float32).astype(str).astype(float).tolist()
 
 
 def starts(counts: Sequence[int] | Ints) -> Ints:

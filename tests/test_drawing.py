@@ -12,13 +12,13 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from PIL import Image
 
-from sgp import pages
-from sgp.drawing import arrange, data_uri, draw, draw_boxes, draw_graph
-from sgp.drawing.arrows import route
-from sgp.drawing.content import select
-from sgp.drawing.text import colour
 from sgp.errors import SgpError
 from sgp.graph import UNKNOWN, SceneGraph, Vocabulary
+from sgp.reporting import pages
+from sgp.reporting.drawing import arrange, data_uri, draw, draw_boxes, draw_graph
+from sgp.reporting.drawing.arrows import route
+from sgp.reporting.drawing.content import select
+from sgp.reporting.drawing.text import colour
 from tests.commands import ROOT
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -186,7 +186,7 @@ def test_a_drawing_is_repeatable_and_fits_in_a_page():
 
 
 def test_drawing_needs_neither_pyplot_nor_torch():
-    code = "import sys, sgp.drawing, sgp.pages; print([m for m in ('matplotlib.pyplot', 'torch') if m in sys.modules])"
+    code = "import sys, sgp.reporting.drawing; print([m for m in ('matplotlib.pyplot', 'torch') if m in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip() == "[]"
 
 

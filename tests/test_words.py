@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from sgp.data import glove
 from sgp.data.store import Origin, Store, write_store
-from sgp.data.words import WordSettings, word_vectors
+from sgp.data.text import glove
+from sgp.data.text.word_vectors import WordSettings, word_vectors
 from sgp.errors import SgpError
 from sgp.graph import Graphs, SceneGraph, Vocabulary
 

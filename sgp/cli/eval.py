@@ -12,18 +12,18 @@ from tqdm import tqdm
 from sgp.cli.launch import Config
 from sgp.cli.shared import AnyPath, import_modules, open_store, store_of
 from sgp.data.store import Store
+from sgp.detection.pretrained import DetectorSettings
+from sgp.engine.run_evaluator import EvalContext, RunEvaluator, records_to_compare
+from sgp.engine.runs import Run, new_run_path, newest_finished_run
+from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
-from sgp.evaluation.evaluation import Evaluation
-from sgp.evaluation.observations import of_graphs
+from sgp.evaluation.diagnostics import of_graphs
 from sgp.evaluation.predictions import read_predictions
-from sgp.evaluation.records import ANNOTATED_BOXES, Protocol, Source, check_destination, per_predicate
+from sgp.evaluation.saved import ANNOTATED_BOXES, Protocol, Source, check_destination, per_predicate
 from sgp.graph import Task
-from sgp.inference.assessment import Assessment, Setup, records_to_compare
-from sgp.inference.detector import DetectorSettings
+from sgp.reporting.evaluation_writer import EvaluationWriter
 from sgp.settings import typed
 from sgp.training.logger import Logger, LoggerSettings
-from sgp.training.runs import Run, new_run_path, newest_finished_run
-from sgp.training.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ def _score_run(settings: Settings, config: Config, runtime: Runtime) -> None:
         log.info("No checkpoint= was given, so the newest finished run is scored: %s", trained.path)
     setup = _setup(store_of(trained, config["data"]), settings, config, runtime)
     tasks = [settings.task] if settings.task else trained.tasks
-    assessment = Assessment(trained, setup, tasks)
+    assessment = RunEvaluator(trained, setup, tasks)
     evaluation = _begin(setup, settings, settings.run_dir or assessment.home)
     others = records_to_compare(settings.compare, setup, tasks, settings.seed) if settings.compare else {}
     for task in tasks:
@@ -105,20 +105,20 @@ def _score_file(path: Path, settings: Settings, config: Config, runtime: Runtime
         _announce(evaluation, settings.logger, path.stem, config)
 
 
-def _setup(store: Store, settings: Settings, config: Config, runtime: Runtime) -> Setup:
+def _setup(store: Store, settings: Settings, config: Config, runtime: Runtime) -> EvalContext:
     batch_size: int = typed(PositiveInt, config["trainer"]["batch_size"], "trainer.batch_size")
     protocol = Protocol.of(store, settings.split, settings.debias)
-    return Setup(store, protocol, runtime, batch_size, settings.detector, settings.boxes)
+    return EvalContext(store, protocol, runtime, batch_size, settings.detector, settings.boxes)
 
 
-def _begin(setup: Setup, settings: Settings, out: Path) -> Evaluation:
+def _begin(setup: EvalContext, settings: Settings, out: Path) -> EvaluationWriter:
     setup.runtime.on_main(lambda: check_destination(out, setup.protocol))
-    return Evaluation(
+    return EvaluationWriter(
         setup.store, setup.protocol, out, seed=settings.seed, export=settings.export, report=settings.report
     )
 
 
-def _announce(evaluation: Evaluation, settings: LoggerSettings, group: str, config: Config) -> None:
+def _announce(evaluation: EvaluationWriter, settings: LoggerSettings, group: str, config: Config) -> None:
     """Say where the files are, and give W&B a copy under names that begin SPLIT/TASK/."""
     names = ["metrics.json", "tables.md", "tables.tex", *(["report.html"] if evaluation.report else [])]
     names += [f"{task}.jsonl" for task in evaluation.records if evaluation.export]

@@ -8,15 +8,15 @@ from pydantic import FiniteFloat, NonNegativeInt
 
 from sgp.cli.launch import Config
 from sgp.cli.shared import AnyPath, import_modules
+from sgp.detection.pretrained import DetectorSettings
+from sgp.engine.runs import Run, new_run_path, newest_finished_run
+from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError, first_few
 from sgp.files import digest_tensors
-from sgp.inference.album import Album, Recipe
-from sgp.inference.detector import DetectorSettings
-from sgp.inference.photos import find_photos
+from sgp.inference.inputs import find_photos
 from sgp.inference.pipeline import Pipeline
+from sgp.inference.writer import PredictConfig, PredictionWriter
 from sgp.settings import typed
-from sgp.training.runs import Run, new_run_path, newest_finished_run
-from sgp.training.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def run(config: Config) -> None:
     for photo in photos:
         pipeline.check(photo.given)
 
-    recipe = Recipe(
+    recipe = PredictConfig(
         model=trained.model_name,
         backbone=trained.backbone_name,
         weights=digest_tensors(pipeline.model.state_dict()),
@@ -66,7 +66,9 @@ def run(config: Config) -> None:
         drawings=settings.drawings,
         top=settings.top,
     )
-    album = Album(runtime.on_main(lambda: settings.run_dir or new_run_path("predict")), recipe, trained.vocabulary)
+    album = PredictionWriter(
+        runtime.on_main(lambda: settings.run_dir or new_run_path("predict")), recipe, trained.vocabulary
+    )
     finished = runtime.on_main(lambda: album.finished(resume=settings.resume))
     waiting = [photo for photo in photos if photo.file not in finished]
     if finished:

@@ -12,20 +12,20 @@ from typing import Annotated, Literal
 from hydra.core.hydra_config import HydraConfig
 from pydantic import Field
 
+from sgp.cli import config_merge
 from sgp.cli import eval as evaluation
-from sgp.cli import inherit
 from sgp.cli.launch import Config, compose
 from sgp.cli.shared import open_store
 from sgp.cli.train import train_from
-from sgp.data.loading import CPU
+from sgp.data.loader import CPU
 from sgp.data.store import Store
+from sgp.engine.runs import RECORD, RUNS, Run
+from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
-from sgp.evaluation.records import load_records
-from sgp.evaluation.summary import write_summary
+from sgp.evaluation.saved import load_evaluations
 from sgp.files import digest_tensors
+from sgp.reporting.results_table import write_summary
 from sgp.settings import Seed, typed
-from sgp.training.runs import RECORD, RUNS, Run
-from sgp.training.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +43,8 @@ class Settings:
 
 def run(config: Config) -> None:
     settings: Settings = typed(Settings, config, "")
-    overrides = [each for each in HydraConfig.get().overrides.task if inherit.key_of(each) not in OWN_KEYS]
-    chosen = inherit.chosen_keys(overrides)
+    overrides = [each for each in HydraConfig.get().overrides.task if config_merge.key_of(each) not in OWN_KEYS]
+    chosen = config_merge.chosen_keys(overrides)
     if refused := sorted(chosen & SET_BY_ROW.keys()):
         raise SgpError(f"sgp reproduce sets {refused[0]}= itself: use {SET_BY_ROW[refused[0]]}")
     store, runtime = open_store(config["data"]), Runtime.configured(config["trainer"])
@@ -57,7 +57,7 @@ def run(config: Config) -> None:
 
     # Composed first, so that a mistyped row is refused before anything is trained.
     recipes = {row: _for_row(row, overrides) for row in ("baseline", *settings.rows)}
-    if unused := sorted(chosen - inherit.chosen_keys([each for recipe in recipes.values() for each in recipe])):
+    if unused := sorted(chosen - config_merge.chosen_keys([each for recipe in recipes.values() for each in recipe])):
         raise SgpError(f"{unused[0]} is a setting of none of these models: {', '.join(recipes)}")
     scored: dict[str, list[Path]] = {row: [] for row in recipes}
     for seed in dict.fromkeys(settings.seeds):
@@ -86,8 +86,8 @@ def run(config: Config) -> None:
 
 def _for_row(row: str, overrides: Sequence[str]) -> list[str]:
     """The overrides for one row, without the model settings that its model lacks."""
-    known = dict(inherit.flat(compose("train", [f"experiment={row}"])))
-    keys = (inherit.key_of(override) for override in overrides)
+    known = dict(config_merge.flat(compose("train", [f"experiment={row}"])))
+    keys = (config_merge.key_of(override) for override in overrides)
     kept = (each for each, key in zip(overrides, keys, strict=True) if key in known or not key.startswith("model."))
     return [f"experiment={row}", *kept]
 
@@ -99,8 +99,8 @@ def _is_finished(path: Path, job: Config, store: Store) -> bool:
     trained, advice = Run.open(path), "choose another run_dir, or delete that run"
     if trained.record.store_fingerprint != store.fingerprint:
         raise SgpError(f"{path} was trained on other data than {store.path} holds: {advice}")
-    before = dict(inherit.flat(trained.config()))
-    for key, value in inherit.recipe(job).items():
+    before = dict(config_merge.flat(trained.config()))
+    for key, value in config_merge.recipe(job).items():
         if before.get(key, value) != value:
             raise SgpError(f"{path} was trained with {key}={before[key]}, not {value}: {advice}")
     if job["baseline"] and trained.checkpoint("best").exists():
@@ -111,7 +111,7 @@ def _is_finished(path: Path, job: Config, store: Store) -> bool:
 
 
 def _is_scored(path: Path, home: Path) -> bool:
-    records = load_records(home)
+    records = load_evaluations(home)
     return all(task in records for task in Run.open(path).tasks)
 
 
@@ -119,4 +119,4 @@ def _score(job: Config, split: str, home: Path, *, report: bool) -> None:
     config = compose("eval", [f"split={split}", f"report={report}"])
     config |= {"checkpoint": job["run_dir"], "compare": job["baseline"], "run_dir": str(home)}
     with redirect_stdout(StringIO()):  # its tables are in `home`
-        evaluation.run(inherit.with_circumstances(config, job))
+        evaluation.run(config_merge.with_circumstances(config, job))

@@ -9,9 +9,9 @@ from pydantic import BeforeValidator
 
 from sgp.cli.launch import Config
 from sgp.data.store import Store
+from sgp.engine.runs import Run
 from sgp.errors import SgpError
 from sgp.settings import typed
-from sgp.training.runs import Run
 
 AnyPath = Annotated[Path, BeforeValidator(str)]  # Hydra reads run_dir=2026 as a number
 

@@ -9,22 +9,22 @@ from pathlib import Path
 from filelock import FileLock
 from hydra.core.hydra_config import HydraConfig
 
-from sgp.cli import inherit
+from sgp.cli import config_merge
 from sgp.cli.launch import Config
 from sgp.cli.shared import import_modules, open_store
 from sgp.data.store import Store
-from sgp.data.words import WordSettings
+from sgp.data.text.word_vectors import WordSettings
+from sgp.engine.runs import RECORD, Run, known_runs, new_run_path, tasks_of
+from sgp.engine.runtime import RUNTIME_KEYS, Runtime
 from sgp.errors import SgpError
 from sgp.files import digest
-from sgp.models.backbone import BackboneSettings
-from sgp.models.blueprint import Blueprint, model_class
+from sgp.models.backbones.backbone import BackboneSettings
+from sgp.models.losses import Loss
+from sgp.models.spec import ModelSpec, model_class
 from sgp.settings import Seed, call, checked, typed
 from sgp.training.job import Job, check_settings, check_unused, train
 from sgp.training.logger import LoggerSettings
-from sgp.training.loss import Loss
-from sgp.training.runs import RECORD, Run, known_runs, new_run_path, tasks_of
-from sgp.training.runtime import RUNTIME_KEYS, Runtime
-from sgp.training.settings import TrainerSettings
+from sgp.training.trainer_settings import TrainerSettings
 
 log = logging.getLogger(__name__)
 
@@ -38,19 +38,19 @@ def run(config: Config) -> None:
 def train_from(config: Config, overrides: Sequence[str]) -> Run:
     """`config` was composed from `overrides`, which tell what the user chose from what is only a default."""
     import_modules(config)
-    runtime, chosen = Runtime.configured(config["trainer"]), inherit.chosen_keys(overrides)
+    runtime, chosen = Runtime.configured(config["trainer"]), config_merge.chosen_keys(overrides)
     resume: bool = typed(bool, config["resume"], "resume")
     path = runtime.on_main(lambda: _run_path(config, resume))
     runtime.on_main(lambda: check_unused(path, resume))
     if resume and runtime.on_main((path / RECORD).exists):
-        config = inherit.resumed(Run.open(path), config, chosen)
+        config = config_merge.resumed(Run.open(path), config, chosen)
         runtime = Runtime.configured(config["trainer"])
         if runtime.on_main((path / "last.pt").exists):
             return train(_job(config | {"resume": True}, path), runtime)
     elif resume and not chosen & {"model", "experiment", "baseline", "init_from", "data", "data.store"}:
         raise SgpError(f"{path} holds no run to resume. If it stopped before its first epoch, repeat its command")
     elif config["init_from"] is not None:
-        config = inherit.fine_tuned(_open(config["init_from"]), config, overrides)
+        config = config_merge.fine_tuned(_open(config["init_from"]), config, overrides)
 
     job = _job(config | {"resume": resume}, path)
     kind = model_class(job.blueprint.target)
@@ -77,7 +77,7 @@ def _job(config: Config, path: Path) -> Job:
 
     uses_words: bool = typed(bool, config["words"]["use"], "words.use")
     return Job(
-        blueprint=Blueprint(config["model"]["name"], config["model"]["_target_"], without("model", "name", "_target_")),
+        blueprint=ModelSpec(config["model"]["name"], config["model"]["_target_"], without("model", "name", "_target_")),
         words=typed(WordSettings, without("words", "use"), "words") if uses_words else None,
         loss=typed(Loss, config["loss"], "loss"),
         trainer=call(TrainerSettings, settings=without("trainer", *RUNTIME_KEYS), key="trainer"),
@@ -98,11 +98,11 @@ def _with_baseline(job: Job, baseline: Run) -> Job:
 
 def _default_baseline(store: Store, config: Config, runtime: Runtime) -> Run:
     """The one for this store and backbone, which is kept with the store's caches; trained now if it is not there."""
-    wanted = inherit.for_default_baseline(config)
+    wanted = config_merge.for_default_baseline(config)
     start = None if config["init_from"] is None else _open(config["init_from"]).record.id
     path = (
         store.cache
-        / f"baseline-{config['backbone']['name']}-{digest(store.fingerprint, inherit.recipe(wanted), start)}"
+        / f"baseline-{config['backbone']['name']}-{digest(store.fingerprint, config_merge.recipe(wanted), start)}"
     )
 
     with ExitStack() as held:  # jobs that start together train it once
@@ -112,7 +112,7 @@ def _default_baseline(store: Store, config: Config, runtime: Runtime) -> Run:
             return Run.open(path)
         log.info("No baseline= was given, so the store's default baseline is trained first, in %s", path)
         log.info("It has its own settings. To change them, train model=baseline and name that run in baseline=")
-        settled = [f"{key}=" for key in ("model", "backbone", *inherit.CIRCUMSTANCES)]
+        settled = [f"{key}=" for key in ("model", "backbone", *config_merge.RUNTIME_KEYS_)]
         return train_from(wanted | {"run_dir": str(path)}, settled)
 
 
@@ -123,8 +123,8 @@ def _named_baseline(config: Config, chosen: Collection[str]) -> Run:
         raise SgpError(f"baseline={path} is a run of {baseline.model_name}, which has a baseline itself: name that one")
     if "backbone" in chosen and config["backbone"]["name"] != baseline.backbone_name:
         raise SgpError(f"backbone={config['backbone']['name']}, but {path} was trained with {baseline.backbone_name}")
-    for key, value in inherit.flat({"backbone": baseline.config()["backbone"]}):
-        if key in chosen and dict(inherit.flat(config))[key] != value:
+    for key, value in config_merge.flat({"backbone": baseline.config()["backbone"]}):
+        if key in chosen and dict(config_merge.flat(config))[key] != value:
             raise SgpError(f"{key} cannot change here: {path} was trained with {value}")
     if not baseline.record.finished:
         log.warning("The baseline %s has not finished training; its best checkpoint so far is used", path)

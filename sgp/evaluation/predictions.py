@@ -1,6 +1,5 @@
 """Prediction files: reading anyone's for a split, and exporting ours."""
 
-import json
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sgp.data.graph_file import line_error, read_graphs, to_record
+from sgp.data.graph_file import line_error, read_graphs
 from sgp.errors import SgpError, first_few
 from sgp.evaluation.evaluator import MIN_IOU, iou
 from sgp.evaluation.ranking import Ranking, rank_graphs
@@ -43,7 +42,7 @@ def exported(rankings: Rankings, truth: Graphs, path: Path) -> Rankings:
         for images, ranking in rankings:
             for image, graph in zip(images, ranking.graphs(truth.vocabulary), strict=True):
                 named = replace(graph, image_id=truth.image_ids[image], file=truth.files[image])
-                print(json.dumps(to_record(named), ensure_ascii=False), file=file)
+                print(named.to_json(), file=file)
             yield images, ranking
 
 

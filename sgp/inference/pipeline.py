@@ -8,13 +8,13 @@ import torch
 from PIL import Image
 
 from sgp.batch import Batch, Scores, to_device
-from sgp.data.loading import stretch
+from sgp.data.loader import stretch
+from sgp.detection.pretrained import Detector, DetectorSettings
 from sgp.errors import SgpError
 from sgp.evaluation import ranking
 from sgp.graph import UNKNOWN, SceneGraph
-from sgp.inference.detector import Detector, DetectorSettings
 from sgp.models.base import Model
-from sgp.models.blueprint import run_uncached
+from sgp.models.spec import run_uncached
 
 log = logging.getLogger(__name__)
 

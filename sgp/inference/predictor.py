@@ -15,13 +15,13 @@ from PIL import Image
 from torch import Tensor
 
 from sgp.data.images import check_size, load_image, upright_rgb
+from sgp.detection.pretrained import DetectorSettings
+from sgp.engine.runs import Run
+from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
 from sgp.graph import MAX_BOXES, UNKNOWN, Floats, Ints, SceneGraph, Vocabulary
-from sgp.inference.detector import DetectorSettings
 from sgp.inference.pipeline import Pipeline
 from sgp.settings import typed
-from sgp.training.runs import Run
-from sgp.training.runtime import Runtime
 
 Picture = str | PathLike[str] | Image.Image | Tensor
 

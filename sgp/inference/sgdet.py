@@ -10,15 +10,15 @@ from tqdm import tqdm
 
 from sgp.data.graph_file import line_error, read_graphs
 from sgp.data.images import load_image
-from sgp.data.loading import prefetch
+from sgp.data.loader import prefetch
 from sgp.data.store import Store
+from sgp.detection.pretrained import DetectorSettings
+from sgp.engine.features import check_vocabulary
+from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError, first_few
 from sgp.graph import UNKNOWN, Graphs, SceneGraph
-from sgp.inference.detector import DetectorSettings
 from sgp.inference.pipeline import Pipeline
 from sgp.models.base import Model
-from sgp.training.inputs import check_vocabulary
-from sgp.training.runtime import Runtime
 
 log = logging.getLogger(__name__)
 

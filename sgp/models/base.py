@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from sgp.batch import Batch, Scores
-from sgp.data.words import WordVectors
+from sgp.data.text.word_vectors import WordVectors
 from sgp.graph import Graphs, Task, Vocabulary
-from sgp.models.backbone import Backbone
+from sgp.models.backbones.backbone import Backbone
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from sgp.batch import LOG_ZERO, Batch, Scores, log_probabilities
-from sgp.data.words import WordVectors
+from sgp.data.text.word_vectors import WordVectors
 from sgp.graph import Graphs
 from sgp.models.base import Model, Parts
 from sgp.models.counts import smoothed_table, table_shape
-from sgp.models.geometry import BOX_GEOMETRY, PAIR_GEOMETRY, box_geometry, pair_geometry
 from sgp.models.gpi_layer import PairLinear
+from sgp.models.layers.geometry import BOX_GEOMETRY, PAIR_GEOMETRY, box_geometry, pair_geometry
 from sgp.settings import Fraction
 
 

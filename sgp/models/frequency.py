@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from sgp.batch import LOG_ZERO, Batch, Scores
-from sgp.data.words import WordVectors
+from sgp.data.text.word_vectors import WordVectors
 from sgp.graph import Graphs
 from sgp.models.base import Model, Parts
 from sgp.models.counts import frequency_table, table_shape

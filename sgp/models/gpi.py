@@ -5,7 +5,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from sgp.batch import Batch, Scores, log_probabilities
-from sgp.data.words import WordVectors
+from sgp.data.text.word_vectors import WordVectors
 from sgp.graph import Graphs
 from sgp.models.base import Model, Parts
 from sgp.models.gpi_layer import Attention, GPILayer, PairLinear, sum_by

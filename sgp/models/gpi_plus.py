@@ -9,13 +9,13 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from torch import Tensor, nn
 
 from sgp.batch import Batch, Scores, Topology, log_probabilities
-from sgp.data.words import WordVectors
+from sgp.data.text.word_vectors import WordVectors
 from sgp.graph import Graphs
 from sgp.models.base import Model, Parts
 from sgp.models.baseline import appearance, label_head, log_prior, pair_head
 from sgp.models.counts import table_shape
-from sgp.models.geometry import BOX_GEOMETRY, PAIR_GEOMETRY, box_geometry, pair_geometry
 from sgp.models.gpi_layer import GPILayer, PairLinear
+from sgp.models.layers.geometry import BOX_GEOMETRY, PAIR_GEOMETRY, box_geometry, pair_geometry
 from sgp.settings import Fraction
 
 OWN_EMBEDDING = 0.3  # its scale beside a label's word vector, so that rare labels lean on their words

@@ -18,7 +18,7 @@ from torch.nn.functional import normalize
 from tqdm import tqdm
 
 from sgp.batch import Batch, Scores
-from sgp.data.words import WordVectors
+from sgp.data.text.word_vectors import WordVectors
 from sgp.graph import Floats, Graphs
 from sgp.models.base import Model, Parts
 from sgp.models.counts import label_counts

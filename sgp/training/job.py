@@ -11,18 +11,18 @@ import torch
 from filelock import FileLock, Timeout
 
 from sgp.data.store import Store
-from sgp.data.words import WordSettings, word_vectors
+from sgp.data.text.word_vectors import WordSettings, word_vectors
+from sgp.engine.features import check_vocabulary, open_split
+from sgp.engine.runs import RECORD, Run, RunRecord
+from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
 from sgp.graph import Task
 from sgp.models.base import Model
-from sgp.models.blueprint import Blueprint
-from sgp.training.inputs import check_vocabulary, open_split
+from sgp.models.losses import Loss
+from sgp.models.spec import ModelSpec
 from sgp.training.logger import Logger, LoggerSettings, TrainingLog
 from sgp.training.loop import Trainer
-from sgp.training.loss import Loss
-from sgp.training.runs import RECORD, Record, Run
-from sgp.training.runtime import Runtime
-from sgp.training.settings import TrainerSettings
+from sgp.training.trainer_settings import TrainerSettings
 from sgp.training.transfer import transfer
 from sgp.training.validation import Validation, check_monitor
 
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 class Job:
     store: Store
     path: Path
-    blueprint: Blueprint  # without its baseline and its word width, which follow from the next two
+    blueprint: ModelSpec  # without its baseline and its word width, which follow from the next two
     baseline: Run | None = None
     words: WordSettings | None
     init_from: Run | None = None
@@ -101,7 +101,7 @@ def _begin(job: Job, runtime: Runtime) -> tuple[Run, Model]:
         if words and was.word_source and (learned_anew or was.word_source != words.source):
             log.warning("The word vectors are not that run's, so the weights that read them must adapt")
     word_source = words.source if words else None
-    record = Record(blueprint, store.vocabulary, str(store.path.resolve()), store.fingerprint, word_source)
+    record = RunRecord(blueprint, store.vocabulary, str(store.path.resolve()), store.fingerprint, word_source)
     if job.resume and (job.path / RECORD).exists():  # it died before its first checkpoint
         record = replace(record, id=Run.open(job.path).record.id)
     return Run(job.path, record), model

@@ -13,17 +13,17 @@ from torch import Tensor
 from tqdm import tqdm
 
 from sgp.batch import Batch, Targets
-from sgp.data.loading import Draw, Loader
+from sgp.data.loader import BatchIndices, Loader
+from sgp.engine.runs import Run
+from sgp.engine.runtime import Runtime, out_of_memory_advice
 from sgp.errors import SgpError
 from sgp.graph import Task
 from sgp.models.base import Model
+from sgp.models.losses import TERMS, Loss
 from sgp.training.cuda_graphs import GraphedStep
 from sgp.training.logger import TrainingLog
-from sgp.training.loss import TERMS, Loss
-from sgp.training.runs import Run
-from sgp.training.runtime import Runtime, out_of_memory_advice
-from sgp.training.settings import TrainerSettings, schedule
 from sgp.training.step import Step
+from sgp.training.trainer_settings import TrainerSettings, schedule
 from sgp.training.validation import Validation
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ class Trainer:
             log.info("Stopped early: no gain in val %s for %d epochs", self.settings.monitor, self.settings.patience)
         return progress
 
-    def draws(self) -> list[tuple[Draw, int]]:
+    def draws(self) -> list[tuple[BatchIndices, int]]:
         """What is left of this epoch: this process's share of each batch, and the whole batch's size.
 
         One model serves both tasks, so each epoch gives a random half of the images their labels.
@@ -91,7 +91,9 @@ class Trainer:
         given = random.random(len(order)) < (0.5 if Task.SGCLS in self.model.tasks else 1)
         size, mine = self.settings.batch_size, slice(self.runtime.rank, None, self.runtime.processes)
         batches = (order[start : start + size] for start in range(self.progress.images, len(order), size))
-        return [(Draw(images[mine], given[images[mine]], self.settings.padded), len(images)) for images in batches]
+        return [
+            (BatchIndices(images[mine], given[images[mine]], self.settings.padded), len(images)) for images in batches
+        ]
 
     def train_epoch(self) -> None:
         assert self.step and self.learn

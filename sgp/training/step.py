@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from sgp.batch import Batch, Targets
+from sgp.engine.runtime import Runtime
 from sgp.models.base import Model
-from sgp.training.loss import Loss
-from sgp.training.runtime import Runtime
-from sgp.training.settings import TrainerSettings
+from sgp.models.losses import Loss
+from sgp.training.trainer_settings import TrainerSettings
 
 MAX_SHAPES = 64  # that are compiled
 

@@ -10,13 +10,13 @@ import torch
 from sgp.errors import SgpError, first_few
 from sgp.graph import Ints, Vocabulary
 from sgp.models.base import Model
-from sgp.models.blueprint import Blueprint
+from sgp.models.spec import ModelSpec
 
 log = logging.getLogger(__name__)
 
 
 @torch.no_grad()
-def transfer(old: Model, new: Model, blueprint: Blueprint) -> None:
+def transfer(old: Model, new: Model, blueprint: ModelSpec) -> None:
     """Copy `old`'s trained weights into `new`, which was built from `blueprint`. Counted priors are not copied."""
     was, now = old.vocabulary, new.vocabulary
     more_labels = _shapes(blueprint, replace(now, labels=(*now.labels, "\0")))
@@ -44,7 +44,7 @@ def transfer(old: Model, new: Model, blueprint: Blueprint) -> None:
         log.info("Kept the weights of %d %s; reset %d: %s", len(after) - len(reset), kind, len(reset), ", ".join(reset))
 
 
-def _shapes(blueprint: Blueprint, vocabulary: Vocabulary) -> dict[str, torch.Size]:
+def _shapes(blueprint: ModelSpec, vocabulary: Vocabulary) -> dict[str, torch.Size]:
     with torch.random.fork_rng(devices=[]):
         return {name: weight.shape for name, weight in blueprint.build(vocabulary).named_parameters()}
 

@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from sgp.data.loading import Loader
+from sgp.data.loader import Loader
+from sgp.engine.runtime import Runtime
+from sgp.engine.scoring import map_scores
 from sgp.errors import SgpError
 from sgp.evaluation.evaluator import Evaluator, Result
 from sgp.evaluation.ranking import rank
-from sgp.evaluation.records import figure_names
+from sgp.evaluation.saved import metric_names
 from sgp.graph import Graphs, Task
 from sgp.models.base import Model
-from sgp.training.runtime import Runtime
-from sgp.training.scoring import map_scores
 
 MEAN_OF = [f"{constraint}R@{k}" for constraint in ("", "ng-") for k in (20, 50, 100)]
 
 
 def check_monitor(monitor: str, tasks: Sequence[Task]) -> None:
-    choices = ["recall", *(f"{task}/{name}" for task in tasks for name in figure_names(task))]
+    choices = ["recall", *(f"{task}/{name}" for task in tasks for name in metric_names(task))]
     if monitor not in choices:
         raise SgpError(f"trainer.monitor={monitor} is not a choice; the choices are: {', '.join(choices)}")
 

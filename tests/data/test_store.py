@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 
-from sgp.data.loading import Draw, Loader, Pictures
+from sgp.data.loader import BatchIndices, Loader, Pictures
 from sgp.data.store import FORMAT_VERSION, Origin, Store
 from sgp.errors import SgpError
 from sgp.graph import Task
@@ -112,7 +112,7 @@ def examples(store, images, workers=0):
     loader = Loader(store.split("train"), workers=workers, pictures=Pictures(store.image_paths("train"), 32, False))
     return [
         [batch.pixels, batch.boxes, targets.labels, targets.predicates]
-        for batch, targets in loader.examples(Draw.of(np.array([image]), Task.SGCLS) for image in images)
+        for batch, targets in loader.examples(BatchIndices.of(np.array([image]), Task.SGCLS) for image in images)
     ]
 
 

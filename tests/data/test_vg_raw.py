@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sgp.data.preprocess.source import PreprocessStats
 from sgp.data.readers import vg_reference as reference
 from sgp.data.readers.vg_files import RegionsRecord, records
 from sgp.data.readers.vg_raw import ObjectsRecord, RelationshipsRecord
-from sgp.data.readers.vg_steps import merge_boxes, parse_aliases, tidy
-from sgp.data.source import Tally
+from sgp.data.readers.vg_steps import merge_boxes, normalize_name, parse_aliases
 from tests.commands import sgp
 from tests.data.sources import STORE, content, edited, events, notes, preprocess, refusal, write_json
 
@@ -122,7 +122,7 @@ def test_a_bad_record_and_half_a_file_are_refused_by_place():
     [(" T-Shirt ", "tshirt"), ("½ café…", "half cafe"), ("90°", "90 degree"), ("a . b .", "a  b "), ("É", "É")],
 )
 def test_names_are_tidied_by_the_published_rules(raw, tidied):
-    assert tidy(raw) == tidied
+    assert normalize_name(raw) == tidied
 
 
 def test_an_alias_follows_earlier_lines_and_later_lines_win():
@@ -174,12 +174,12 @@ def test_the_released_aliases_and_dictionary_agree_with_ours(samples):
 
 
 def test_the_official_records_parse_but_their_folder_lacks_sizes(samples):
-    root, tally = samples / "vg-raw-v1.4", Tally()
-    assert len(list(records(ObjectsRecord, root / "objects.json", tally))) == 15
-    assert len(list(records(RelationshipsRecord, root / "relationships.json", tally))) == 49
-    regions = dict(records(RegionsRecord, root / "region_descriptions.json", tally))
+    root, stats = samples / "vg-raw-v1.4", PreprocessStats()
+    assert len(list(records(ObjectsRecord, root / "objects.json", stats))) == 15
+    assert len(list(records(RelationshipsRecord, root / "relationships.json", stats))) == 49
+    regions = dict(records(RegionsRecord, root / "region_descriptions.json", stats))
     assert (len(regions), sum(len(record["regions"]) for record in regions.values())) == (15, 3_028)
-    assert tally.counts == {"records of relationships.json without an image id (dropped)": {"all": 1}}
+    assert stats.counts == {"records of relationships.json without an image id (dropped)": {"all": 1}}
     assert "has no image_data.json, which gives the image sizes" in refusal("vg_raw", root, OFFLINE)
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sgp.data import graph_file
-from sgp.data.graph_file import read_graphs, to_record
+from sgp.data.graph_file import read_graphs
 from sgp.errors import SgpError
 from sgp.evaluation import predictions
 from sgp.evaluation.predictions import exported, ranked, read_predictions
@@ -46,7 +46,7 @@ def read(tmp_path, text, task=Task.SGCLS):
 def test_a_line_reads_the_same_however_it_was_saved(tmp_path, text):
     [(image, graph)] = read(tmp_path, text, Task.SGDET)
     assert image == 1
-    assert to_record(graph) == json.loads(LINE)
+    assert json.loads(graph.to_json()) == json.loads(LINE)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_annotated_boxes_may_come_in_another_order(tmp_path):
     record["entities"].reverse()
     record["relations"][0].update(subject=1, object=0)
     [(_, graph)] = read(tmp_path, json.dumps(record))
-    assert to_record(graph) == json.loads(LINE)
+    assert json.loads(graph.to_json()) == json.loads(LINE)
 
 
 def test_predcls_uses_the_annotated_labels_with_a_score_of_one(tmp_path, caplog):
@@ -124,7 +124,7 @@ def test_a_file_of_boxes_needs_nothing_else(tmp_path):
     ("image_id", "written"), [("12", 12), ("0", 0), ("007", "007"), ("a.jpg", "a.jpg"), ("٣", "٣")]
 )
 def test_only_ids_that_survive_as_integers_are_written_so(image_id, written):
-    assert to_record(replace(TRUTH[0], image_id=image_id))["image_id"] == written
+    assert json.loads(replace(TRUTH[0], image_id=image_id).to_json())["image_id"] == written
 
 
 def test_a_repeated_relation_counts_once_with_its_best_score(tmp_path):

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from sgp.data.store import Store
-from sgp.evaluation import observations
-from sgp.evaluation.observations import Observation, Observer
+from sgp.evaluation import diagnostics
+from sgp.evaluation.diagnostics import BatchPrediction, DiagnosticsCollector
 from sgp.evaluation.ranking import rank_graphs
 from sgp.graph import Graphs, SceneGraph, Task, Vocabulary
 from tests.commands import sgp
@@ -21,7 +21,7 @@ from tests.wandb_files import offline_runs
 
 @pytest.fixture(autouse=True)
 def one_example(monkeypatch):
-    monkeypatch.setattr(observations, "EXAMPLES", 1)
+    monkeypatch.setattr(diagnostics, "EXAMPLES", 1)
 
 
 def page(directory):
@@ -99,8 +99,8 @@ def test_names_stay_text_and_confusions_are_counted(shapes, tmp_path):
 
 def test_attention_is_credited_to_the_box_that_receives_it():
     graph = SceneGraph(VOCABULARY, np.zeros((3, 4), np.float32), np.array([0, 1, 1]), np.array([[0, 1, 1]]))
-    observer = Observer(Graphs.of(VOCABULARY, [graph]), Task.SGCLS, chosen=[0])
-    seen = Observation(rank_graphs([graph]), attention=np.array([0.25, 0.75, 1, 0, 0.5, 0.5]))
+    observer = DiagnosticsCollector(Graphs.of(VOCABULARY, [graph]), Task.SGCLS, chosen=[0])
+    seen = BatchPrediction(rank_graphs([graph]), attention=np.array([0.25, 0.75, 1, 0, 0.5, 0.5]))
     list(observer.watch([(np.array([0]), seen)]))
     assert observer.examples[0].attention.tolist() == [[0, 0.25, 0.75], [1, 0, 0], [0.5, 0.5, 0]]
     assert observer.attention.tolist() == [[1.5, 1.5, 0], [2, 4, 0], [1, 2, 0]]

@@ -6,11 +6,11 @@ import pytest
 
 from sgp.data.store import Store
 from sgp.errors import SgpError
-from sgp.evaluation.evaluation import Evaluation
-from sgp.evaluation.observations import of_graphs
-from sgp.evaluation.records import Protocol, Source
-from sgp.evaluation.summary import write_summary
+from sgp.evaluation.diagnostics import of_graphs
+from sgp.evaluation.saved import Protocol, Source
 from sgp.graph import Task
+from sgp.reporting.evaluation_writer import EvaluationWriter
+from sgp.reporting.results_table import write_summary
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def scored(shapes, tmp_path_factory):
 
     def score(model, right, tasks=(Task.PREDCLS, Task.SGCLS), **changes):
         out, protocol = tmp_path_factory.mktemp("seed"), replace(Protocol.of(store, "test"), **changes)
-        evaluation = Evaluation(store, protocol, out, seed=0, export=False, report=False)
+        evaluation = EvaluationWriter(store, protocol, out, seed=0, export=False, report=False)
         for task in tasks:
             evaluation.score(task, Source(model, "tiny"), of_graphs(list(enumerate(store.split("test")))[:right]))
         evaluation.write({})

@@ -7,10 +7,10 @@ import torch
 
 from sgp.batch import Batch
 from sgp.cli.launch import CONFIGS, compose
-from sgp.data.words import WordVectors
+from sgp.data.text.word_vectors import WordVectors
 from sgp.graph import UNKNOWN, Graphs, SceneGraph, Vocabulary
-from sgp.models.backbone import BackboneSettings
-from sgp.models.blueprint import Blueprint, model_class, run_uncached
+from sgp.models.backbones.backbone import BackboneSettings
+from sgp.models.spec import ModelSpec, model_class, run_uncached
 
 MODELS = sorted(file.stem for file in (CONFIGS / "model").glob("*.yaml"))
 GPI_VARIANTS = ["gpi_no_attention", "gpi_neighbor_attention", "gpi_linguistic"]
@@ -22,7 +22,7 @@ TINY = BackboneSettings("tiny", "tiny", SIZE, 16, train=True)
 def blueprint(name, backbone=TINY):
     config = compose("train", [f"model={name}"])
     settings = {key: 12 if key.endswith("width") else value for key, value in config["model"].items()}
-    plan = Blueprint(settings.pop("name"), settings.pop("_target_"), settings)
+    plan = ModelSpec(settings.pop("name"), settings.pop("_target_"), settings)
     if model_class(plan.target).builds_on == "backbone":
         return replace(plan, backbone=backbone)
     return replace(plan, baseline=blueprint("baseline", backbone), word_width=WORD_WIDTH * config["words"]["use"])

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from sgp.cli.launch import compose
 from sgp.errors import SgpError
-from sgp.models.backbone import Backbone, BackboneSettings
+from sgp.models.backbones.backbone import Backbone, BackboneSettings
 from tests.models import made
 
 

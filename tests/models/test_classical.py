@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from torch.testing import assert_close
 
 from sgp.batch import Scores
-from sgp.models.blueprint import run_uncached
+from sgp.models.spec import run_uncached
 from sgp.models.topics import LEAST, em
 from tests.models import made
 

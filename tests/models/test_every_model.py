@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from sgp.batch import pair_position
-from sgp.training.runs import Record, Run
+from sgp.engine.runs import Run, RunRecord
 from tests.models import made
 
 pytestmark = pytest.mark.parametrize("name", made.MODELS)
@@ -73,7 +73,7 @@ def test_given_labels_are_kept(name):
 
 def test_a_reloaded_model_gives_the_same_output(name, tmp_path):
     model, random = made.disturbed(name).float(), np.random.default_rng(4)
-    run = Run(tmp_path, Record(made.blueprint(name), made.VOCABULARY, "store.h5", "")).write()
+    run = Run(tmp_path, RunRecord(made.blueprint(name), made.VOCABULARY, "store.h5", "")).write()
     run.save("best", {"model": model.state_dict()})
     scenes, pictures = [made.unlabelled(made.graph(5, random))], made.pixels(1, random)
     before, after = (

@@ -6,12 +6,12 @@ from torch.testing import assert_close
 from benchmarks.plain_gpi import Dense, PlainGPI
 from sgp.batch import Topology, map_tensors
 from sgp.cli.launch import compose
-from sgp.data.loading import Draw, Loader
+from sgp.data.loader import BatchIndices, Loader
 from sgp.graph import Graphs, Vocabulary
 from sgp.models.base import Parts
 from sgp.models.gpi import SceneGraphPredictor
 from sgp.models.gpi_layer import GPILayer
-from sgp.training.loss import Loss
+from sgp.models.losses import Loss
 from tests.models import made
 
 LOSS = Loss(entity_weight=4, no_relation_weight=0.1)
@@ -25,7 +25,7 @@ def example(counts, padded=False):
     nodes, pairs = sum(counts), sum(n * (n - 1) for n in counts)
     features = torch.randn(nodes, made.TINY.width), torch.randn(pairs // 2, made.TINY.width)
     baseline = torch.randn(nodes, 5).log_softmax(-1), torch.randn(pairs, 2, 4).log_softmax(-1)
-    draw = Draw(np.arange(len(counts)), np.arange(len(counts)) % 2 == 1, padded)
+    draw = BatchIndices(np.arange(len(counts)), np.arange(len(counts)) % 2 == 1, padded)
     packed = next(Loader(graphs, features=features, baseline=baseline).examples([draw]))
     return map_tensors(lambda tensor: tensor.double() if tensor.is_floating_point() else tensor, packed)
 
@@ -102,5 +102,7 @@ def test_a_pair_with_several_predicates_trains_on_all_in_proportion():
     scene = type(scene)(
         made.VOCABULARY, scene.boxes, scene.labels, np.array([[0, 1, 1], [0, 1, 1], [0, 1, 3], [1, 1, 2]])
     )
-    _, targets = next(Loader(Graphs.of(made.VOCABULARY, [scene])).examples([Draw(np.array([0]), np.array([True]))]))
+    _, targets = next(
+        Loader(Graphs.of(made.VOCABULARY, [scene])).examples([BatchIndices(np.array([0]), np.array([True]))])
+    )
     assert_close(targets.predicates, torch.tensor([[0, 2 / 3, 0, 1 / 3], [1, 0, 0, 0]]))

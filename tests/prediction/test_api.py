@@ -15,8 +15,8 @@ from safetensors.torch import load_file, save_file
 
 import sgp
 from sgp.cli.launch import compose
+from sgp.detection.pretrained import DetectorSettings
 from sgp.graph import Vocabulary
-from sgp.inference.detector import DetectorSettings
 from tests.commands import ROOT
 from tests.prediction.lines import read
 

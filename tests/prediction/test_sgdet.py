@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pytest
 
+from sgp.detection.pretrained import DetectorSettings
+from sgp.engine.runs import Run
+from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
-from sgp.inference.detector import DetectorSettings
 from sgp.inference.sgdet import predict_split
-from sgp.training.runs import Run
-from sgp.training.runtime import Runtime
 from tests.prediction.lines import line, write
 
 

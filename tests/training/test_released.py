@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+from sgp.training.runs import FORMAT_VERSION
 
 import sgp as package
-from sgp.training.runs import FORMAT_VERSION
 from tests.commands import sgp
 from tests.training.run_files import record_of
 

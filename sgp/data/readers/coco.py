@@ -12,10 +12,10 @@ import numpy as np
 from pycocotools.coco import COCO
 from typing_extensions import TypedDict
 
-from sgp.data.cleaning import MISSING_BOX
-from sgp.data.pictures import locate, measure
-from sgp.data.records import ClassName, Coordinate, Id, Name, Side, read_checked
-from sgp.data.source import Request, Source, Tally, folder
+from sgp.data.preprocess.image_sizes import locate, measure
+from sgp.data.preprocess.json_files import ClassName, Coordinate, Id, Name, Side, read_checked
+from sgp.data.preprocess.sanitize import MISSING_BOX
+from sgp.data.preprocess.source import PreprocessStats, ReaderOptions, Source, folder
 from sgp.data.store import SPLITS, Origin
 from sgp.errors import SgpError
 from sgp.graph import NO_RELATION, Graphs, SceneGraph, Vocabulary
@@ -84,7 +84,7 @@ class Part:
     folders: tuple[str, ...]  # where its pictures may be, under the images' folder
 
 
-def read(request: Request, *, root: Path | None, upright: bool | None) -> Source:
+def read(options: ReaderOptions, *, root: Path | None, upright: bool | None) -> Source:
     root = folder(root, "data.root")
     is_reltr = (root / "rel.json").is_file()
     parts = dict(_reltr_parts(root) if is_reltr else _maelic_parts(root))
@@ -93,13 +93,13 @@ def read(request: Request, *, root: Path | None, upright: bool | None) -> Source
     vocabulary = Vocabulary.of(
         _names(part.labels for part in parts.values()), _names(part.predicates for part in parts.values())
     )
-    images = request.images or root
+    images = options.images or root
     upright = not is_reltr if upright is None else upright  # RelTR's files hold Visual Genome's boxes
     splits = {
-        name: Graphs.of(vocabulary, _graphs(part, vocabulary, images, name, request.tally))
+        name: Graphs.of(vocabulary, _graphs(part, vocabulary, images, name, options.stats))
         for name, part in parts.items()
     }
-    splits, found = measure(splits, images, request.tally, upright=upright)
+    splits, found = measure(splits, images, options.stats, upright=upright)
     return Source(splits, Origin("coco", root.resolve().name, upright=upright), found)
 
 
@@ -165,7 +165,9 @@ def _names(tables: Iterable[dict[str, str]]) -> list[str]:
     return list(dict.fromkeys(name for table in tables for name in table.values() if name not in PLACEHOLDERS))
 
 
-def _graphs(part: Part, vocabulary: Vocabulary, images: Path, split: str, tally: Tally) -> Iterator[SceneGraph]:
+def _graphs(
+    part: Part, vocabulary: Vocabulary, images: Path, split: str, stats: PreprocessStats
+) -> Iterator[SceneGraph]:
     def lookup(kind: str, key: str, names: dict[str, str], indices: dict[str, int]) -> int:
         if names.get(key) not in indices:
             raise SgpError(f"{part.path}: image {image_id} uses {kind} {key}, which is not among the listed classes")
@@ -173,7 +175,7 @@ def _graphs(part: Part, vocabulary: Vocabulary, images: Path, split: str, tally:
 
     for kind, rows in (("boxes", part.coco.imgToAnns), ("relations", part.relations)):
         strays = sum(len(rows[image_id]) for image_id in rows if image_id not in part.coco.imgs)
-        tally.add(f"{kind} of an image that is not listed (dropped)", split, strays)
+        stats.add(f"{kind} of an image that is not listed (dropped)", split, strays)
     for picture in part.coco.dataset["images"]:
         image_id, name = picture["id"], (picture.get("file_name") or "").replace("\\", "/")
         annotations = part.coco.imgToAnns[image_id]

@@ -17,7 +17,7 @@ from PIL import Image, ImageDraw
 from pydantic import Field
 from tqdm import tqdm
 
-from sgp.data.source import Request, Source
+from sgp.data.preprocess.source import ReaderOptions, Source
 from sgp.data.store import SPLITS, Origin
 from sgp.graph import Graphs, Ints, SceneGraph, Vocabulary
 
@@ -69,19 +69,19 @@ LOOKS: dict[str, tuple[str, list[Stroke]]] = {
 LOOK_OF_LABEL = [look for first, second, _, _ in THEMES for look in (first, second, "disc", "triangle")]
 
 
-def read(request: Request, *, train: Count, val: Count, test: Count) -> Source:
+def read(options: ReaderOptions, *, train: Count, val: Count, test: Count) -> Source:
     """The pictures go into a subfolder named by their content, so no run alters those of another store."""
     graphs: dict[str, list[SceneGraph]] = {split: [] for split in SPLITS}
     pictures, content = {}, hashlib.sha256()
     for number, (split, count) in enumerate(zip(SPLITS, (train, val, test), strict=True)):
-        random = np.random.default_rng([request.seed, number])
+        random = np.random.default_rng([options.seed, number])
         for index in tqdm(range(count), f"{split} scenes", delay=2, leave=False):
             graph = replace(_scene(random), image_id=f"{split}-{index:05}")
             graphs[split].append(graph)
             pictures[graph.image_id] = _paint(graph, random)
             content.update(graph.image_id.encode() + pictures[graph.image_id])
 
-    images, subfolder = request.images or request.store.with_suffix(".images"), content.hexdigest()[:12]
+    images, subfolder = options.images or options.store.with_suffix(".images"), content.hexdigest()[:12]
     (images / subfolder).mkdir(parents=True, exist_ok=True)
     for image_id, picture in pictures.items():
         path = images / subfolder / f"{image_id}.png"

@@ -10,16 +10,16 @@ import h5py
 import numpy as np
 from typing_extensions import TypedDict
 
-from sgp.data.cleaning import loose_relations
 from sgp.data.download import Remote
-from sgp.data.pictures import measure
+from sgp.data.preprocess.image_sizes import measure
+from sgp.data.preprocess.json_files import ClassName, read_checked
+from sgp.data.preprocess.sanitize import loose_relations
+from sgp.data.preprocess.source import PreprocessStats, ReaderOptions, Source
+from sgp.data.preprocess.splits import cut_val, run_rows, take
+from sgp.data.preprocess.summary import count
 from sgp.data.readers import vg_reference as reference
 from sgp.data.readers.vg_files import Folder
-from sgp.data.records import ClassName, read_checked
-from sgp.data.source import Request, Source, Tally
-from sgp.data.splits import cut_val, run_rows, take
 from sgp.data.store import Origin
-from sgp.data.summary import count
 from sgp.errors import SgpError
 from sgp.graph import Floats, Graphs, Ints, Vocabulary, starts
 
@@ -34,43 +34,45 @@ class Dictionary(TypedDict):
     predicate_to_idx: dict[ClassName, int]
 
 
-def read(request: Request, *, root: Path | None, download: bool | None, val: Val, files: dict[str, Remote]) -> Source:
-    folder, tally = Folder.open(request, root, download, files), request.tally
+def read(
+    options: ReaderOptions, *, root: Path | None, download: bool | None, val: Val, files: dict[str, Remote]
+) -> Source:
+    folder, stats = Folder.open(options, root, download, files), options.stats
     path = folder.require("graphs", "the boxes and relations")
     vocabulary = _vocabulary(folder.require("dictionary", "the class names"))
     rows, codes = _rows(path, folder.image_list(vocabulary))
-    tally.add("rows in neither train nor test (dropped)", count=np.isin(codes, (0, 2), invert=True).sum())
+    stats.add("rows in neither train nor test (dropped)", count=np.isin(codes, (0, 2), invert=True).sum())
 
     members = {name: codes == code for name, code in SPLIT_CODES.items()}
     whole = count({name: take(rows, np.flatnonzero(member)) for name, member in members.items() if member.any()})
-    tally.read.update((kind, Counter(counts)) for kind, counts in whole.items())
-    splits = keep_related(rows, members, tally)
-    splits, images = measure(splits, folder.images, tally, upright=False)
+    stats.read.update((kind, Counter(counts)) for kind, counts in whole.items())
+    splits = keep_related(rows, members, stats)
+    splits, images = measure(splits, folder.images, stats, upright=False)
     splits = {name: replace(graphs, boxes=_to_pixels(graphs)) for name, graphs in splits.items()}
     test_ids = [rows.image_ids[row] for row in np.flatnonzero(members["test"]).tolist()]
-    comparable = _is_released(splits, test_ids, tally)
+    comparable = _is_released(splits, test_ids, stats)
 
     units = "pixels"
     for name, graphs in splits.items():
         if unsized := np.count_nonzero(graphs.sizes[:, 0] == 0):
-            tally.add(f"images of unknown size (boxes stay on the {FRAME} scale)", name, unsized)
+            stats.add(f"images of unknown size (boxes stay on the {FRAME} scale)", name, unsized)
             units = f"pixels; where an image's size is unknown, its longer side counts as {FRAME}"
     origin = Origin("vg150", "VG150" if comparable else "VG150-like", box_units=units, comparable=comparable)
-    return Source(with_val(splits, val, request), origin, images, folder.captions)
+    return Source(with_val(splits, val, options), origin, images, folder.captions)
 
 
-def keep_related(rows: Graphs, members: dict[str, np.ndarray], tally: Tally) -> dict[str, Graphs]:
+def keep_related(rows: Graphs, members: dict[str, np.ndarray], stats: PreprocessStats) -> dict[str, Graphs]:
     """Each split's images that have a relation. `members` are masks over `rows`."""
     related = rows.relation_counts > 0
     for name, member in members.items():
-        tally.add("images without a relation (dropped)", name, np.count_nonzero(member & ~related))
+        stats.add("images without a relation (dropped)", name, np.count_nonzero(member & ~related))
     return {name: take(rows, np.flatnonzero(member & related)) for name, member in members.items()}
 
 
-def with_val(splits: dict[str, Graphs], val: Val, request: Request) -> dict[str, Graphs]:
+def with_val(splits: dict[str, Graphs], val: Val, options: ReaderOptions) -> dict[str, Graphs]:
     if len(splits["train"]) < 2:
         return splits
-    return splits | cut_val(splits["train"], request.tally, request.seed if val == "random" else None)
+    return splits | cut_val(splits["train"], options.stats, options.seed if val == "random" else None)
 
 
 def _vocabulary(path: Path) -> Vocabulary:
@@ -130,7 +132,7 @@ def _to_pixels(graphs: Graphs) -> Floats:
     return graphs.boxes * np.repeat(np.where(longer_side, longer_side / FRAME, 1), graphs.box_counts)[:, None]
 
 
-def _is_released(splits: dict[str, Graphs], test_ids: Sequence[str], tally: Tally) -> bool:
+def _is_released(splits: dict[str, Graphs], test_ids: Sequence[str], stats: PreprocessStats) -> bool:
     """Whether the test split is the benchmark's. `test_ids` include the images without a relation."""
 
     def mismatch(name: str, expected: reference.Counts) -> str:
@@ -141,7 +143,7 @@ def _is_released(splits: dict[str, Graphs], test_ids: Sequence[str], tally: Tall
 
     train = reference.Counts(*np.add(reference.COUNTS["train"], reference.COUNTS["val"]).tolist())
     if difference := mismatch("train", train):
-        tally.notes.append(f"Train and val together are not the released ones: {difference}.")
+        stats.notes.append(f"Train and val together are not the released ones: {difference}.")
     test = splits["test"]
     checks = {
         mismatch("test", reference.COUNTS["test"]): True,
@@ -150,7 +152,7 @@ def _is_released(splits: dict[str, Graphs], test_ids: Sequence[str], tally: Tall
         "relations to missing boxes": loose_relations(test).any(),
     }
     if faults := "; ".join(fault for fault, found in checks.items() if fault and found):
-        tally.notes.append(f"Not comparable with published VG150 results: {faults}.")
+        stats.notes.append(f"Not comparable with published VG150 results: {faults}.")
     else:
-        tally.notes.append("The test split has the released counts and image ids: comparable with published results.")
+        stats.notes.append("The test split has the released counts and image ids: comparable with published results.")
     return not faults

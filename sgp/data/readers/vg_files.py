@@ -10,8 +10,8 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from sgp.data.download import Remote, fetch
-from sgp.data.records import Id, Side, stream_checked
-from sgp.data.source import Request, Tally, folder
+from sgp.data.preprocess.json_files import Id, Side, stream_checked
+from sgp.data.preprocess.source import PreprocessStats, ReaderOptions, folder
 from sgp.errors import SgpError
 from sgp.graph import Graphs, Vocabulary
 
@@ -57,14 +57,14 @@ class RegionsRecord(Record):
 R = TypeVar("R", bound=Record)
 
 
-def records(kind: type[R], path: Path, tally: Tally) -> Iterator[tuple[str, R]]:
+def records(kind: type[R], path: Path, stats: PreprocessStats) -> Iterator[tuple[str, R]]:
     """Each image's id and record, streamed."""
     seen = set()
     for record in stream_checked(kind, path):
         if (image_id := _image_id(record)) is None:
-            tally.add(f"records of {path.name} without an image id (dropped)")
+            stats.add(f"records of {path.name} without an image id (dropped)")
         elif image_id in seen:
-            tally.add(f"records of {path.name} that repeat an image id (dropped)")
+            stats.add(f"records of {path.name} that repeat an image id (dropped)")
         else:
             seen.add(image_id)
             yield image_id, record
@@ -75,23 +75,25 @@ class Folder:
     root: Path
     remotes: Mapping[str, Remote]
     download: bool
-    request: Request
+    options: ReaderOptions
 
     @classmethod
-    def open(cls, request: Request, root: Path | None, download: bool | None, remotes: Mapping[str, Remote]) -> Self:
+    def open(
+        cls, options: ReaderOptions, root: Path | None, download: bool | None, remotes: Mapping[str, Remote]
+    ) -> Self:
         """Download what is lacking: by default into the project's own folder, but not into one that the user names."""
         if unknown := remotes.keys() - NAMES.keys():
             raise SgpError(f"data.files.{min(unknown)} is not a key; the choices are: {', '.join(NAMES)}")
-        self = cls(root or HOME, remotes, root is None if download is None else download, request)
+        self = cls(root or HOME, remotes, root is None if download is None else download, options)
         if self.download:
-            has_pictures = request.images is not None or bool(self._pictures())
+            has_pictures = options.images is not None or bool(self._pictures())
             self._fetch([key for key in remotes if not (has_pictures and key in ARCHIVES)])
         folder(self.root, "data.root")
         return self
 
     @property
     def images(self) -> Path:
-        return self.request.images or self.root
+        return self.options.images or self.root
 
     def find(self, key: str) -> Path | None:
         return next((path for name in NAMES[key] if (path := self.root / name).exists()), None)
@@ -103,12 +105,12 @@ class Folder:
 
     def image_list(self, vocabulary: Vocabulary) -> Graphs:
         """The images of image_data.json in its order, less the corrupt ones, as graphs without boxes."""
-        path, tally = self.require("image_data", "the image sizes and order"), self.request.tally
-        listed = dict(records(ImageRecord, path, tally))
+        path, stats = self.require("image_data", "the image sizes and order"), self.options.stats
+        listed = dict(records(ImageRecord, path, stats))
         corrupt = [listed.pop(image_id) for image_id in CORRUPT_IDS if image_id in listed]
-        tally.add("images known to be corrupt (dropped)", count=len(corrupt))
+        stats.add("images known to be corrupt (dropped)", count=len(corrupt))
         pictures = self._pictures()
-        if self.download and self.request.images is None and listed.keys() - pictures.keys():
+        if self.download and self.options.images is None and listed.keys() - pictures.keys():
             self._fetch(list(ARCHIVES))
             pictures = self._pictures()
         sizes = np.array([(row.get("width") or 0, row.get("height") or 0) for row in listed.values()], np.int64)
@@ -128,7 +130,7 @@ class Folder:
 
     def captions(self, image_ids: Set[str]) -> Iterator[str]:
         if path := self.find("captions"):
-            for image_id, record in records(RegionsRecord, path, self.request.tally):
+            for image_id, record in records(RegionsRecord, path, self.options.stats):
                 if image_id in image_ids:
                     yield from (phrase for region in record["regions"] if (phrase := region["phrase"]))
 

@@ -14,15 +14,15 @@ import numpy as np
 from pydantic import PositiveInt
 from typing_extensions import TypedDict
 
-from sgp.data.cleaning import MISSING_BOX, refuse_crowded
 from sgp.data.download import Remote, fetch
-from sgp.data.pictures import measure
+from sgp.data.preprocess.image_sizes import measure
+from sgp.data.preprocess.json_files import Coordinate
+from sgp.data.preprocess.sanitize import MISSING_BOX, refuse_crowded
+from sgp.data.preprocess.source import PreprocessStats, ReaderOptions, Source, folder
 from sgp.data.readers import vg_reference as reference
 from sgp.data.readers.vg150 import Val, keep_related, with_val
 from sgp.data.readers.vg_files import HOME, NAMES, Folder, Record, records
-from sgp.data.readers.vg_steps import MIN_AREA_SHARE, merge_boxes, parse_aliases, tidy
-from sgp.data.records import Coordinate
-from sgp.data.source import Request, Source, Tally, folder
+from sgp.data.readers.vg_steps import MIN_AREA_SHARE, merge_boxes, normalize_name, parse_aliases
 from sgp.data.store import Origin
 from sgp.errors import SgpError, first_few
 from sgp.graph import UNKNOWN, Floats, Graphs, Ints, SceneGraph, Vocabulary
@@ -66,7 +66,7 @@ class Names:
     def number(self, *raw: str) -> int:
         if raw not in self._numbers:
             self._numbers[raw] = len(self.lists)
-            self.lists.append(tuple(self.aliases.get(name, name) for name in map(tidy, raw)))
+            self.lists.append(tuple(self.aliases.get(name, name) for name in map(normalize_name, raw)))
         return self._numbers[raw]
 
 
@@ -84,7 +84,7 @@ class Merged:
 
 
 def read(
-    request: Request,
+    options: ReaderOptions,
     *,
     root: Path | None,
     download: bool | None,
@@ -94,10 +94,10 @@ def read(
     val: Val,
     files: dict[str, Remote],
 ) -> Source:
-    tally = request.tally
-    source = Folder.open(request, root, download, {key: files[key] for key in files if key not in ALIAS_KEYS})
+    stats = options.stats
+    source = Folder.open(options, root, download, {key: files[key] for key in files if key not in ALIAS_KEYS})
     paths = source.require("objects", "the boxes"), source.require("relationships", "the relations")
-    measured, images = measure({"all": source.image_list(reference.VOCABULARY)}, source.images, tally, upright=False)
+    measured, images = measure({"all": source.image_list(reference.VOCABULARY)}, source.images, stats, upright=False)
     listed = measured["all"]
     if unsized := [listed.image_ids[row] for row in np.flatnonzero(listed.sizes[:, 0] == 0).tolist()]:
         raise SgpError(
@@ -106,9 +106,9 @@ def read(
         )
     places = [folder(aliases, "data.aliases")] if aliases else [source.root, HOME]
     tables = [
-        _aliases(NAMES[key][0], places, files[key] if download is not False else None, tally) for key in ALIAS_KEYS
+        _aliases(NAMES[key][0], places, files[key] if download is not False else None, stats) for key in ALIAS_KEYS
     ]
-    merged = dict(_merged_images(listed, *paths, Names(tables[0]), Names(tables[1]), tally))
+    merged = dict(_merged_images(listed, *paths, Names(tables[0]), Names(tables[1]), stats))
 
     label_counts = Counter(name for image in merged.values() for names in image.names for name in names)
     predicate_counts = Counter(name for image in merged.values() for name in image.predicates)
@@ -117,16 +117,16 @@ def read(
         _most_frequent(predicate_counts, predicates) if predicates else reference.VOCABULARY.predicates[1:],
     )
     by_frequency = {name: rank for rank, name in enumerate(sorted(vocabulary.labels, key=lambda n: -label_counts[n]))}
-    graphs = (_labelled(merged.pop(image_id), vocabulary, by_frequency, tally) for image_id in listed.image_ids)
+    graphs = (_labelled(merged.pop(image_id), vocabulary, by_frequency, stats) for image_id in listed.image_ids)
     rows = replace(Graphs.of(vocabulary, graphs), image_ids=listed.image_ids, files=listed.files, sizes=listed.sizes)
 
     in_train = np.arange(len(rows)) < int(reference.TRAIN_SHARE * len(rows))
-    splits = with_val(keep_related(rows, {"train": in_train, "test": ~in_train}, tally), val, request)
-    tally.notes.append("Rebuilt from the raw files, so not comparable with published VG150 results.")
+    splits = with_val(keep_related(rows, {"train": in_train, "test": ~in_train}, stats), val, options)
+    stats.notes.append("Rebuilt from the raw files, so not comparable with published VG150 results.")
     return Source(splits, Origin("vg_raw", "VG150-like"), images, source.captions)
 
 
-def _aliases(name: str, places: Sequence[Path], remote: Remote | None, tally: Tally) -> dict[str, str]:
+def _aliases(name: str, places: Sequence[Path], remote: Remote | None, stats: PreprocessStats) -> dict[str, str]:
     """From the first of `places` that has the file. A download goes into the last."""
     path = next((place / name for place in places if (place / name).is_file()), places[-1] / name)
     try:
@@ -134,23 +134,23 @@ def _aliases(name: str, places: Sequence[Path], remote: Remote | None, tally: Ta
     except SgpError as error:
         raise SgpError(f"{error}. data.download=false goes on without aliases") from error
     if not path.is_file():
-        tally.notes.append(f"There is no {name}, so those aliases were not applied.")
+        stats.notes.append(f"There is no {name}, so those aliases were not applied.")
         return {}
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeError as error:
         raise SgpError(f"{path} is not UTF-8 text: {error}") from error
     if not text.strip():
-        tally.notes.append(f"{path} is empty, so those aliases were not applied.")
+        stats.notes.append(f"{path} is empty, so those aliases were not applied.")
     return parse_aliases(text.splitlines())
 
 
 def _merged_images(
-    listed: Graphs, objects: Path, relationships: Path, names: Names, predicates: Names, tally: Tally
+    listed: Graphs, objects: Path, relationships: Path, names: Names, predicates: Names, stats: PreprocessStats
 ) -> Iterator[tuple[str, Merged]]:
     areas = dict(zip(listed.image_ids, listed.sizes.prod(1).tolist(), strict=True))
     relations = {}
-    for image_id, record in records(RelationshipsRecord, relationships, tally):
+    for image_id, record in records(RelationshipsRecord, relationships, stats):
         rows = record["relationships"]
         ends = _table([end for row in rows for end in (row["subject"], row["object"])], names)
         relations[image_id] = ends, tuple(predicates.lists[predicates.number(row["predicate"])][0] for row in rows)
@@ -158,15 +158,15 @@ def _merged_images(
 
     def merge(image_id: str, own: list[Object]) -> tuple[str, Merged]:
         ends, words = relations.pop(image_id, (_table([], names), ()))
-        return image_id, _merge(image_id, _table(own, names), ends, words, areas.pop(image_id), names, tally)
+        return image_id, _merge(image_id, _table(own, names), ends, words, areas.pop(image_id), names, stats)
 
-    for image_id, listing in records(ObjectsRecord, objects, tally):
+    for image_id, listing in records(ObjectsRecord, objects, stats):
         if image_id in areas:
             yield merge(image_id, listing["objects"])
         else:
             strays.add(image_id)
-    tally.add("annotated images that are corrupt or not in image_data.json (dropped)", count=len(strays))
-    tally.add(f"images that {objects.name} does not list", count=len(areas))
+    stats.add("annotated images that are corrupt or not in image_data.json (dropped)", count=len(strays))
+    stats.add(f"images that {objects.name} does not list", count=len(areas))
     yield from (merge(image_id, []) for image_id in list(areas))
 
 
@@ -180,7 +180,13 @@ def _table(objects: list[Object], names: Names) -> Floats:
 
 
 def _merge(
-    image_id: str, own: Floats, ends: Floats, predicates: tuple[str, ...], area: int, names: Names, tally: Tally
+    image_id: str,
+    own: Floats,
+    ends: Floats,
+    predicates: tuple[str, ...],
+    area: int,
+    names: Names,
+    stats: PreprocessStats,
 ) -> Merged:
     known, end_ids = set(own[:, 0].tolist()), ends[:, 0].tolist()
     dangling = [row for row, object_id in enumerate(end_ids) if object_id not in known]
@@ -198,10 +204,10 @@ def _merge(
     box_of = dict(zip(large[:, 0].tolist(), groups.tolist(), strict=True))
 
     for kind, count in (("images", 1), ("boxes", len(own)), ("relations", len(predicates))):
-        tally.read[kind]["all"] += count
-    tally.add("ends of relations that are not among the objects (added)", count=len(dangling))
-    tally.add(f"boxes of at most {MIN_AREA_SHARE:.1%} of the image (dropped)", count=len(table) - len(large))
-    tally.add("duplicate boxes (merged)", count=len(large) - len(boxes))
+        stats.read[kind]["all"] += count
+    stats.add("ends of relations that are not among the objects (added)", count=len(dangling))
+    stats.add(f"boxes of at most {MIN_AREA_SHARE:.1%} of the image (dropped)", count=len(table) - len(large))
+    stats.add("duplicate boxes (merged)", count=len(large) - len(boxes))
     return Merged(
         boxes,
         tuple(_union(member) for member in members),
@@ -220,7 +226,7 @@ def _most_frequent(counts: Counter[str], number: int) -> list[str]:
     return sorted(sorted((name for name in counts if name.strip()), key=lambda name: (-counts[name], name))[:number])
 
 
-def _labelled(image: Merged, vocabulary: Vocabulary, ranks: Mapping[str, int], tally: Tally) -> SceneGraph:
+def _labelled(image: Merged, vocabulary: Vocabulary, ranks: Mapping[str, int], stats: PreprocessStats) -> SceneGraph:
     """Give each box the most frequent of its names, and drop what the vocabulary cannot say."""
     best = (min((name for name in names if name in ranks), key=ranks.__getitem__, default="") for names in image.names)
     labels = np.array([vocabulary.label_index.get(name, UNKNOWN) for name in best], np.int64)
@@ -230,8 +236,8 @@ def _labelled(image: Merged, vocabulary: Vocabulary, ranks: Mapping[str, int], t
     attached = (ends != MISSING_BOX).all(1)
     named = attached & (predicates > 0)
     good = named & (ends[:, 0] != ends[:, 1])
-    tally.add("boxes with no name in the vocabulary (dropped)", count=len(kept) - kept.sum())
-    tally.add("relations to a dropped box (dropped)", count=len(ends) - attached.sum())
-    tally.add("relations whose predicate is not in the vocabulary (dropped)", count=attached.sum() - named.sum())
-    tally.add("relations whose ends are one box after merging (dropped)", count=named.sum() - good.sum())
+    stats.add("boxes with no name in the vocabulary (dropped)", count=len(kept) - kept.sum())
+    stats.add("relations to a dropped box (dropped)", count=len(ends) - attached.sum())
+    stats.add("relations whose predicate is not in the vocabulary (dropped)", count=attached.sum() - named.sum())
+    stats.add("relations whose ends are one box after merging (dropped)", count=named.sum() - good.sum())
     return SceneGraph(vocabulary, image.boxes[kept], labels[kept], np.column_stack([ends, predicates])[good])

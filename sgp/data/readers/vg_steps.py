@@ -17,7 +17,7 @@ _TIDY = str.maketrans(
 )
 
 
-def tidy(name: str) -> str:
+def normalize_name(name: str) -> str:
     """Spaces are trimmed first and never collapsed; the alias files count on that."""
     return name.strip(" ").translate(_TIDY)
 

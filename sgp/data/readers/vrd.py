@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import NonNegativeInt
 from typing_extensions import TypedDict
 
-from sgp.data.pictures import locate, measure
-from sgp.data.records import ClassName, Coordinate, Name, Side, read_checked
-from sgp.data.source import Request, Source, folder
+from sgp.data.preprocess.image_sizes import locate, measure
+from sgp.data.preprocess.json_files import ClassName, Coordinate, Name, Side, read_checked
+from sgp.data.preprocess.source import ReaderOptions, Source, folder
 from sgp.data.store import Origin
 from sgp.errors import SgpError
 from sgp.graph import Graphs, SceneGraph, Vocabulary
@@ -31,20 +31,20 @@ class Size(TypedDict):
     height: Side
 
 
-def read(request: Request, *, root: Path | None) -> Source:
+def read(options: ReaderOptions, *, root: Path | None) -> Source:
     root = folder(root, "data.root")
     labels, predicates = (read_checked(list[ClassName], root / name) for name in ("objects.json", "predicates.json"))
     vocabulary = Vocabulary.of(labels, predicates)
-    splits = {split: Graphs.of(vocabulary, _graphs(request, root, split, vocabulary)) for split in ("train", "test")}
-    splits, images = measure(splits, request.images or root, request.tally, upright=False)
+    splits = {split: Graphs.of(vocabulary, _graphs(options, root, split, vocabulary)) for split in ("train", "test")}
+    splits, images = measure(splits, options.images or root, options.stats, upright=False)
     return Source(splits, Origin("vrd", "VRD"), images)
 
 
-def _graphs(request: Request, root: Path, split: str, vocabulary: Vocabulary) -> Iterator[SceneGraph]:
+def _graphs(options: ReaderOptions, root: Path, split: str, vocabulary: Vocabulary) -> Iterator[SceneGraph]:
     path, sizes = root / f"annotations_{split}.json", _sizes(root / f"{split}_image_metadata.json")
     for name, rows in read_checked(dict[Name, list[Relation]], path).items():
         if not rows:
-            request.tally.add("images without any annotation (dropped)", split)
+            options.stats.add("images without any annotation (dropped)", split)
             continue
         entities: dict[tuple[int, tuple[float, ...]], int] = {}  # an entity is a distinct label and box
         ends = [
@@ -63,7 +63,7 @@ def _graphs(request: Request, root: Path, split: str, vocabulary: Vocabulary) ->
             np.array(labels),
             np.column_stack([ends[::2], ends[1::2], predicates]),
             image_id=name,
-            file=locate(request.images or root, [place + file for place in places for file in (name, f"{stem}.jpg")]),
+            file=locate(options.images or root, [place + file for place in places for file in (name, f"{stem}.jpg")]),
             size=sizes.get(stem),
         )
 

@@ -1,0 +1,128 @@
+"""A vector for the name of every label and predicate: the linguistic features of GPI."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+
+from sgp.data.store import Store
+from sgp.data.text import glove
+from sgp.errors import SgpError, first_few
+from sgp.files import atomic, digest
+from sgp.graph import Floats
+
+CACHE_VERSION = 1  # raise it when the same source starts to give other vectors
+NAMES_PER_BATCH = 256
+
+log = logging.getLogger(__name__)
+
+Found = tuple[Floats, list[str]]  # a row for each name, and the words that had no vector
+
+
+@dataclass(frozen=True)
+class WordSettings:
+    file: Path | None = None  # a GloVe text file
+    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"  # a hub id or a folder; for a store without captions
+
+
+@dataclass(frozen=True, eq=False)
+class WordVectors:
+    """Rows have length 1. They are zeros for "no relation", and for a name none of whose words has a vector."""
+
+    labels: Floats  # [C, W]
+    predicates: Floats  # [R, W]
+    source: str
+
+
+def word_vectors(store: Store, settings: WordSettings) -> WordVectors:
+    """From the file if one is named, else learned from the store's captions, else from the text encoder."""
+    labels = store.vocabulary.labels
+    names = [*labels, *store.vocabulary.predicates[1:]]
+    key: object
+    if settings.file is not None:
+        if not settings.file.is_file():
+            raise SgpError(f"there is no file of word vectors at {settings.file}")
+        source, key = f"GloVe file {settings.file.name}", _stamp(settings.file)
+        find = partial(_from_file, names, settings.file)
+    elif store.has_captions:
+        source, key = "GloVe learned from the training captions", None
+        find = partial(_from_captions, names, store)
+    else:
+        source, key = f"text encoder {settings.encoder}", _stamp(Path(settings.encoder))
+        find = partial(_from_encoder, names, settings.encoder)
+
+    log.info("word vectors: %s", source)
+    rows, missing = _cached(store.cache / f"words-{digest(CACHE_VERSION, store.fingerprint, source, key)}.npz", find)
+    if missing:
+        log.warning("no word vector for %d of the words in class names: %s", len(missing), first_few(missing, 20))
+    rows = (rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-12)).astype(np.float32)
+    return WordVectors(rows[: len(labels)], np.insert(rows[len(labels) :], 0, 0, axis=0), source)
+
+
+def _stamp(path: Path) -> list[tuple[Path, int, int]]:
+    """Changes when the file, or one in the folder, does. Hashing gigabytes would cost as much as reading them."""
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    return [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
+
+
+def _cached(path: Path, find: Callable[[], Found]) -> Found:
+    try:
+        with path.open("rb") as cached, np.load(cached) as arrays:
+            return arrays["rows"], arrays["missing"].tolist()
+    except (FileNotFoundError, BadZipFile, EOFError, ValueError):  # absent or damaged
+        rows, missing = find()
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, rows=rows, missing=np.array(missing, str))
+    return rows, missing
+
+
+def _from_file(names: Sequence[str], path: Path) -> Found:
+    vectors = glove.read(path, _words(names))
+    if not vectors:
+        raise SgpError(f"{path} has a vector for none of the class names: {first_few(names)}")
+    return _means(names, vectors, width=len(next(iter(vectors.values()))))
+
+
+def _from_captions(names: Sequence[str], store: Store) -> Found:
+    return _means(names, glove.learn(store.captions, _words(names)), glove.WIDTH)
+
+
+def _words(names: Sequence[str]) -> set[str]:
+    return {word for name in names for word in glove.split_words(name)}
+
+
+def _means(names: Sequence[str], vectors: Mapping[str, Floats], width: int) -> Found:
+    rows, missing = np.zeros((len(names), width), np.float32), set[str]()
+    for row, name in zip(rows, names, strict=True):
+        words = glove.split_words(name) or [name]
+        missing.update(word for word in words if word not in vectors)
+        if known := [vectors[word] for word in words if word in vectors]:
+            row[:] = np.mean(known, axis=0)
+    return rows, sorted(missing)
+
+
+def _from_encoder(names: Sequence[str], encoder: str) -> Found:
+    """The mean of the last layer over a name's tokens, as sentence encoders are trained."""
+    import torch
+    from transformers import AutoModel, AutoTokenizer
+
+    rows, missing = [], []
+    with torch.random.fork_rng(devices=[]), torch.no_grad():  # loading initialises any weight that the files lack
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(encoder, trust_remote_code=False)
+            model = AutoModel.from_pretrained(encoder, trust_remote_code=False).float().eval()
+        except (OSError, ValueError) as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise SgpError(f"cannot load the text encoder {encoder}; a GloVe file can replace it: {cause}") from error
+        for start in range(0, len(names), NAMES_PER_BATCH):
+            batch = [name.replace("_", " ") for name in names[start : start + NAMES_PER_BATCH]]
+            tokens = tokenizer(batch, padding=True, truncation=True, return_tensors="pt")
+            mask = tokens["attention_mask"][..., None]
+            rows.append((model(**tokens).last_hidden_state * mask).sum(1) / mask.sum(1).clamp(min=1))
+            pieces = tokens["input_ids"].tolist()
+            missing += [name for name, ids in zip(batch, pieces, strict=True) if tokenizer.unk_token_id in ids]
+    return torch.cat(rows).numpy(), missing

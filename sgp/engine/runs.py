@@ -1,0 +1,185 @@
+"""A run directory: its record, its checkpoints, and the model in them. `docs/training.md` describes the files."""
+
+import logging
+import pickle
+import secrets
+import subprocess
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from platform import python_version
+from typing import Any, Literal, Self
+from zipfile import BadZipFile, ZipFile
+
+import torch
+import yaml
+
+from sgp.errors import SgpError
+from sgp.files import atomic, read_json, write_json, write_text
+from sgp.graph import Task, Vocabulary
+from sgp.models.base import Model
+from sgp.models.spec import ModelSpec
+from sgp.settings import typed
+
+log = logging.getLogger(__name__)
+
+FORMAT = "sgp-run"
+FORMAT_VERSION = 1
+RUNS = Path("runs")
+RECORD = "run.json"
+LIBRARIES = ("sgp", "torch", "torchvision", "transformers", "numpy", "h5py", "hydra-core")
+
+Which = Literal["best", "last"]
+
+
+def _git_commit() -> str | None:
+    """Of the checkout that sgp runs from, with "-dirty" if it has changes."""
+    checkout = Path(__file__).resolve().parents[2]
+    if not (checkout / ".git").exists():
+        return None
+    command = ["git", "-C", str(checkout), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None
+
+
+def _versions() -> dict[str, str]:
+    return {"python": python_version()} | {name: version(name) for name in LIBRARIES}
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """The content of run.json."""
+
+    blueprint: ModelSpec
+    vocabulary: Vocabulary
+    store: str
+    store_fingerprint: str
+    word_source: str | None = None
+    id: str = field(default_factory=lambda: secrets.token_hex(4))  # also in W&B
+    git_commit: str | None = field(default_factory=_git_commit)
+    versions: dict[str, str] = field(default_factory=_versions)
+    finished: str | None = None  # when, in UTC
+    best_epoch: int | None = None
+    val: dict[str, float] = field(default_factory=dict)  # the best checkpoint's figures
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    record: RunRecord
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        if not (path / RECORD).is_file():
+            cause = (
+                f"it has no {RECORD}" if path.is_dir() else "name the directory" if path.exists() else "no such folder"
+            )
+            raise SgpError(f"{path} is not a run directory: {cause}")
+        content = read_json(path / RECORD)
+        if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
+            raise SgpError(f"{path / RECORD} is not the record of a run")
+        if (found := typed(int, content.pop("version", None), f"{path / RECORD}: version")) > FORMAT_VERSION:
+            raise SgpError(f"{path} has format version {found}; this sgp reads up to {FORMAT_VERSION}: upgrade")
+        return cls(path, typed(RunRecord, content, f"{path / RECORD}: record"))
+
+    def write(self, config: dict[str, Any] | None = None) -> Self:
+        if config is not None:
+            write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+        write_json(self.path / RECORD, {"format": FORMAT, "version": FORMAT_VERSION, **asdict(self.record)})
+        return self
+
+    def finish(self, best_epoch: int, val: dict[str, float]) -> Self:
+        now = datetime.now(UTC).isoformat()
+        return replace(self, record=replace(self.record, finished=now, best_epoch=best_epoch, val=val)).write()
+
+    def config(self) -> dict[str, Any]:
+        try:
+            return typed(dict[str, Any], yaml.safe_load((self.path / "config.yaml").read_bytes()), "config.yaml")
+        except yaml.YAMLError as error:
+            raise SgpError(f"{self.path / 'config.yaml'} is not valid YAML: {error}") from error
+
+    @property
+    def model_name(self) -> str:
+        return self.record.blueprint.name
+
+    @property
+    def backbone_name(self) -> str:
+        return self.record.blueprint.backbone_name
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.record.vocabulary
+
+    @property
+    def tasks(self) -> tuple[Task, ...]:
+        return tasks_of(self.backbone_name)
+
+    @property
+    def store_path(self) -> Path:
+        return Path(self.record.store)
+
+    @property
+    def group(self) -> str:
+        """The W&B group of this run's training and evaluations."""
+        return f"{self.model_name}-{self.record.id}"
+
+    def checkpoint(self, which: Which) -> Path:
+        return self.path / f"{which}.pt"
+
+    def save(self, which: Which, state: dict[str, Any]) -> None:
+        with atomic(self.checkpoint(which)) as scratch, scratch.open("wb") as file:
+            torch.save(state, file)
+
+    def load(self, which: Which) -> dict[str, Any]:
+        """Tensors and plain values only: no code in the file is run."""
+        path = self.checkpoint(which)
+        if not path.is_file():
+            raise SgpError(f"the checkpoint {path} is missing")
+        try:
+            with ZipFile(path) as archive:
+                if archive.testzip():  # torch.load does not look at the checksums
+                    raise BadZipFile
+            return torch.load(path, map_location="cpu", weights_only=True)
+        except (BadZipFile, RuntimeError, pickle.UnpicklingError) as error:
+            raise SgpError(f"the checkpoint {path} is truncated or damaged, or holds more than tensors") from error
+
+    def load_model(self, device: torch.device) -> Model:
+        """The best checkpoint, ready to predict."""
+        state = self.load("best")
+        with torch.random.fork_rng(devices=[]):
+            model = self.record.blueprint.build(self.vocabulary)
+        try:
+            model.load_state_dict(state["model"])
+        except (RuntimeError, KeyError) as error:
+            raise SgpError(f"{self.checkpoint('best')} does not fit the model in {RECORD}: {error}") from error
+        return model.to(device).eval()
+
+
+def tasks_of(backbone_name: str) -> tuple[Task, ...]:
+    return (Task.PREDCLS,) if backbone_name == "none" else (Task.PREDCLS, Task.SGCLS)
+
+
+def new_run_path(name: str) -> Path:
+    return RUNS / f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{name}_{secrets.token_hex(2)}"
+
+
+def known_runs(store: Path | None = None) -> list[Run]:
+    """The runs under `runs/`, or those of them that were trained on this store."""
+    runs = []
+    for record in sorted(RUNS.rglob(RECORD)):
+        try:
+            runs.append(Run.open(record.parent))
+        except SgpError as error:
+            log.warning("Passed over: %s", error)
+    return [run for run in runs if store is None or run.store_path == store.resolve()]
+
+
+def newest_finished_run(store: Path | None = None) -> Run:
+    if finished := [run for run in known_runs(store) if run.record.finished]:
+        return max(finished, key=lambda run: run.record.finished or "")
+    raise SgpError(
+        f"there is no finished run in {RUNS}/{f' for {store}' if store else ''}: train, or set checkpoint=RUN"
+    )

@@ -1,0 +1,69 @@
+"""The data report: a page on which a wrong box convention or a skewed vocabulary shows before any training."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from sgp.data.preprocess.summary import tables
+from sgp.data.store import Store
+from sgp.errors import SgpError
+from sgp.files import write_text
+from sgp.graph import Ints
+from sgp.reporting.drawing import data_uri, draw
+from sgp.reporting.pages import render
+
+SAMPLES = {"train": 2, "val": 1, "test": 1}
+READABLE_ROWS = 20  # samples have at most this many boxes and relations, where there is a choice
+
+
+@dataclass(frozen=True)
+class Frequency:
+    name: str
+    counts: list[int]  # by split
+    share: float  # of the most frequent class
+
+
+@dataclass(frozen=True)
+class Sample:
+    caption: str
+    drawing: str
+
+
+def write_report(store: Store, path: Path) -> None:
+    splits, vocabulary = store.splits, store.vocabulary
+    frequencies = {
+        "Labels": _frequencies(vocabulary.labels, {name: graphs.labels for name, graphs in splits.items()}),
+        "Predicates": _frequencies(vocabulary.predicates[1:], {n: g.relations[:, 2] - 1 for n, g in splits.items()}),
+    }
+    samples = [sample for split in splits for sample in _samples(store, split)]
+    page = render(
+        "data_report.html", store=store, tables=tables(store.origin.summary), frequencies=frequencies, samples=samples
+    )
+    write_text(path, page)
+
+
+def _frequencies(names: Sequence[str], indices: Mapping[str, Ints]) -> list[Frequency]:
+    counts = np.column_stack([np.bincount(values, minlength=len(names)) for values in indices.values()])
+    totals = counts.sum(1)
+    shares = totals / totals.max()
+    return [Frequency(names[row], counts[row].tolist(), shares[row]) for row in np.argsort(-totals, kind="stable")]
+
+
+def _samples(store: Store, split: str) -> list[Sample]:
+    """A random few, preferring images that have a picture and a graph small enough to read."""
+    graphs = store.splits[split]
+    count = SAMPLES[split] if len(store.splits) > 1 else sum(SAMPLES.values())
+    awkward = (graphs.relation_counts == 0) | (np.maximum(graphs.box_counts, graphs.relation_counts) > READABLE_ROWS)
+    order = np.lexsort((np.random.default_rng(0).random(len(graphs)), awkward)).tolist()
+    pictured = list(islice((index for index in order if store.image_path(graphs.files[index])), count))
+    samples = []
+    for graph in (graphs[index] for index in pictured or order[:count]):
+        try:
+            picture, remark = store.picture(graph.file), graph.file if pictured else "no picture"
+        except SgpError as error:  # only its header has been read so far
+            picture, remark = None, str(error)
+        samples.append(Sample(f"{split}, image {graph.image_id} ({remark})", data_uri(draw(graph, picture))))
+    return samples

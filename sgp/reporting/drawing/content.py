@@ -1,0 +1,67 @@
+"""What a drawing shows of a graph: which entities and relations, under which names."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from sgp.graph import UNKNOWN, SceneGraph
+from sgp.reporting.drawing.text import one_line
+
+MAX_LINKS = 60  # past these limits nobody could read the drawing; a note says what it leaves out
+MAX_PREDICATES = 4  # on one arrow
+MAX_ENTITIES = 60  # entities without an arrow are added up to this total
+MAX_PREDICTED_ENTITIES = 20
+MAX_GUESSED_ENTITIES = 10  # the same where no label was given: a detector's weaker boxes only hide the picture
+
+Pair = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Content:
+    names: dict[int, str]  # by the box's index
+    links: dict[Pair, str]  # an arrow's text by its subject and object, one predicate a line
+    note: str  # what was left out, if anything
+
+    @property
+    def linked(self) -> set[int]:
+        return {entity for pair in self.links for entity in pair}
+
+
+def select(graph: SceneGraph, top: int | None) -> Content:
+    """An annotated graph whole; of a predicted one, the `top` pairs with the best predicate of each."""
+    predicted = graph.relation_scores is not None
+    predicates: dict[Pair, list[str]] = {}
+    for subject, object, predicate in graph.relations[graph.leading_rows(top if predicted else None)].tolist():
+        predicates.setdefault((subject, object), []).append(one_line(graph.vocabulary.predicates[predicate]))
+    links = {pair: _lines(names) for pair, names in list(predicates.items())[:MAX_LINKS]}
+
+    count = len(graph.boxes)
+    linked = {entity for pair in links for entity in pair}
+    order = range(count) if graph.label_scores is None else np.argsort(-graph.label_scores, kind="stable").tolist()
+    guessed = graph.label_scores is not None and (graph.label_scores < 1).all()
+    limit = MAX_GUESSED_ENTITIES if guessed else MAX_PREDICTED_ENTITIES
+    room = (limit if predicted and top is not None else MAX_ENTITIES) - len(linked)
+    shown = sorted([*linked, *[entity for entity in order if entity not in linked][: max(room, 0)]])
+
+    counts = {"boxes": (len(shown), count), "related pairs": (len(links), len(predicates))}
+    cuts = [f"{some} of {every:,} {kind}" for kind, (some, every) in counts.items() if some < every]
+    names = entity_names(graph)
+    return Content({entity: names[entity] for entity in shown}, links, f"{' and '.join(cuts)} shown" if cuts else "")
+
+
+def entity_names(graph: SceneGraph) -> list[str]:
+    """Each box's label, numbered where several share it: "man 1", "man 2"."""
+    labels = ["box" if label == UNKNOWN else one_line(graph.vocabulary.labels[label]) for label in graph.labels]
+    totals, seen, names = Counter(labels), Counter[str](), []
+    for label in labels:
+        seen[label] += 1
+        names.append(f"{label} {seen[label]}" if totals[label] > 1 else label)
+    return names
+
+
+def _lines(predicates: list[str]) -> str:
+    lines = list(dict.fromkeys(predicates))
+    if len(lines) > MAX_PREDICATES:
+        lines[MAX_PREDICATES - 1 :] = [f"and {len(lines) - MAX_PREDICATES + 1} more"]
+    return ",\n".join(lines)

@@ -1,0 +1,78 @@
+"""The whole drawing: the picture with its boxes, beside the diagram. Lengths are in points."""
+
+import base64
+import io
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from PIL import Image
+
+from sgp.errors import SgpError
+from sgp.files import atomic
+from sgp.graph import TOP_DRAWN, SceneGraph
+from sgp.reporting.drawing.boxes import draw_boxes, extent
+from sgp.reporting.drawing.diagram import draw_graph
+from sgp.reporting.drawing.layout import MARGIN, arrange
+from sgp.reporting.drawing.text import INK, PlainText, half_size, one_line
+
+DPI = 120
+FILE_DPI = 200
+FORMATS = ("png", "jpg", "jpeg", "svg", "pdf")
+BORDER = 8
+TITLE_SIZE = 12
+MIN_HEIGHT, MAX_HEIGHT = 300, 720
+MIN_SIDE = 130  # of a panel: a narrow picture still needs room for names
+
+
+def draw(
+    graph: SceneGraph, image: Image.Image | None = None, *, top: int | None = TOP_DRAWN, title: str = ""
+) -> Figure:
+    """The boxes on `image`, else on the graph's own, else on a blank frame, beside the graph in matching colours.
+
+    A predicted graph shows its `top` relations by subject score x relation score x object score, one predicate a
+    pair; None shows as many as can be read. An annotated graph is shown whole.
+    """
+    layout = arrange([graph], top=top)
+    diagram = layout.size + MARGIN
+    height = min(max(diagram.imag, MIN_HEIGHT, 48 * len(layout.centres) ** 0.5), MAX_HEIGHT)
+    right = max(diagram.real * min(height / diagram.imag, 1), MIN_SIDE)
+    _, low, high = extent(graph, image or graph.image)
+    aspect = (high - low).real / (high - low).imag
+    left = max(min(height * aspect, max(1.6 * MIN_HEIGHT, 1.3 * right)), MIN_SIDE)
+    height = min(height, max(left / aspect, diagram.imag, MIN_SIDE))  # no empty bands around a panorama
+
+    title = one_line(title, limit=120)
+    width, full_height = left + right + 3 * BORDER, height + 2 * BORDER + (2 * TITLE_SIZE if title else 0)
+    figure = Figure((width / 72, full_height / 72), dpi=DPI, facecolor="white")
+    figure.set_layout_engine("none")
+    picture_axes, diagram_axes = (
+        figure.add_axes((x / width, BORDER / full_height, span / width, height / full_height))
+        for x, span in ((BORDER, left), (left + 2 * BORDER, right))
+    )
+    draw_boxes(picture_axes, graph, image, top=top)
+    draw_graph(diagram_axes, graph, top=top, layout=layout)
+    if title:
+        size = TITLE_SIZE * min((width - 2 * BORDER) / (2 * half_size(title, TITLE_SIZE).real), 1)
+        x, y = BORDER / width, 1 - (BORDER + TITLE_SIZE) / full_height
+        figure.add_artist(PlainText(x, y, title, size, color=INK))
+    return figure
+
+
+def save(figure: Figure, path: str | PathLike[str]) -> None:
+    """In the format that the suffix names. A PDF gets TrueType fonts, since publishers refuse Type 3."""
+    if (kind := Path(path).suffix[1:].lower()) not in FORMATS:
+        raise SgpError(f"{path}: a drawing's name ends with one of: {', '.join(FORMATS)}")
+    encoding = {"png": {"compress_level": 3}, "jpg": {"quality": 90}, "jpeg": {"quality": 90}}
+    options: dict[str, Any] = {"pil_kwargs": encoding[kind]} if kind in encoding else {}
+    with atomic(Path(path)) as scratch, rc_context({"pdf.fonttype": 42}):
+        figure.savefig(scratch, format=kind, dpi=FILE_DPI, **options)
+
+
+def data_uri(figure: Figure) -> str:
+    """The figure as the `src` of an image in a self-contained page."""
+    content = io.BytesIO()
+    figure.savefig(content, format="webp", dpi=max(figure.dpi, DPI), pil_kwargs={"quality": 82, "method": 2})
+    return "data:image/webp;base64," + base64.b64encode(content.getvalue()).decode()

@@ -1,0 +1,185 @@
+"""The evaluation report: one self-contained page."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL.Image import Image
+
+from sgp.data.store import Store
+from sgp.errors import SgpError
+from sgp.evaluation.diagnostics import DiagnosticsCollector
+from sgp.evaluation.evaluator import Result
+from sgp.evaluation.ranking import TOP
+from sgp.evaluation.recalls import CONSTRAINED
+from sgp.evaluation.saved import TaskMetrics, per_predicate
+from sgp.files import write_text
+from sgp.graph import UNKNOWN, Floats, Graphs, Ints, Task
+from sgp.reporting import charts
+from sgp.reporting.drawing import data_uri, draw_boxes
+from sgp.reporting.pages import render
+from sgp.reporting.tables import TITLES, Table, heading, tables_of
+
+log = logging.getLogger(__name__)
+
+CONFUSIONS, TOPIC_LABELS, TOPIC_IMAGES, MOST_TOPICS = 10, 6, 3, 24
+LEAST_SHARE = 0.01  # of a topic, for a label other than its likeliest to be named
+
+
+@dataclass(frozen=True, eq=False)
+class TaskDiagnostics:
+    """One task's pass over a split."""
+
+    result: Result
+    observer: DiagnosticsCollector
+
+
+def draw_examples(store: Store, observer: DiagnosticsCollector) -> dict[str, Figure]:
+    """By image id."""
+    return {
+        example.truth.image_id: charts.side_by_side(example, _picture(store, example.truth.file), observer.task)
+        for example in observer.examples.values()
+    }
+
+
+def write_report(
+    path: Path,
+    store: Store,
+    figures: Sequence[TaskMetrics],
+    findings: Mapping[Task, TaskDiagnostics],
+    examples: Mapping[Task, Mapping[str, Figure]],
+    insights: Mapping[str, Floats],
+) -> None:
+    """Tables for all of `figures`, and plots for the tasks that have `findings`. `insights` are the model's."""
+    protocol, labels = figures[0].protocol, store.vocabulary.labels
+    truth = store.split(protocol.split)
+    sections = [
+        {
+            "title": TITLES[of.task],
+            "tables": tables_of(of),
+            "details": _details(store, of, findings[of.task], examples[of.task]) if of.task in findings else None,
+        }
+        for of in figures
+    ]
+    context, topics = None, []
+    if "context" in insights:
+        counts = np.bincount(truth.labels, minlength=len(labels)).astype(float)
+        context = data_uri(charts.context_matrix(insights["context"], labels, counts))
+    if mixtures := next(iter(findings.values())).observer.topics:
+        topics = _topics(store, truth, insights["topics"], mixtures)
+    models = ", ".join(dict.fromkeys(of.source.model for of in figures))
+    page = render(
+        "evaluation.html",
+        models=models,
+        protocol=protocol,
+        sections=sections,
+        context=context,
+        topics=topics,
+        shown=charts.SHOWN,
+        most_bars=charts.MOST_BARS,
+    )
+    write_text(path, page)
+
+
+def _predicate_table(figures: TaskMetrics, rows: Mapping[str, Mapping[str, Any]]) -> Table:
+    """From `records.per_predicate`."""
+    names = [name for name in next(iter(rows.values())) if name != "relations"]
+    cells = [
+        [name, f"{row['relations']:,}", *("" if row[key] is None else f"{row[key]:.1f}" for key in names)]
+        for name, row in sorted(rows.items(), key=lambda item: -item[1]["relations"])
+    ]
+    caption = f"{heading(figures)} Percent; R has the graph constraint and ng-R does not."
+    return Table(caption, ["Predicate", "True relations", *names], cells)
+
+
+def _details(
+    store: Store, figures: TaskMetrics, findings: TaskDiagnostics, examples: Mapping[str, Figure]
+) -> dict[str, Any]:
+    result, observer, vocabulary = findings.result, findings.observer, store.vocabulary
+    predicates = per_predicate(result.recalls, vocabulary)
+    curve = {t: evaluator.result().metrics for t, evaluator in observer.curve.items()}
+    attended = [example for example in observer.examples.values() if example.attention is not None]
+    return {
+        "against_k": data_uri(charts.recall_against_k(result.recalls)),
+        "curve": data_uri(charts.debias_curve(curve, figures.protocol.debias)) if curve else None,
+        "per_predicate": data_uri(charts.recall_per_predicate(predicates)),
+        "predicate_table": _predicate_table(figures, predicates),
+        "confusions": [table for table in _confusions(figures, result, observer.truth) if table.rows],
+        "examples": {image_id: data_uri(figure) for image_id, figure in examples.items()},
+        "attention": {
+            example.truth.image_id: data_uri(charts.attention_map(example, _picture(store, example.truth.file)))
+            for example in attended
+        },
+        "attention_per_label": (
+            data_uri(charts.attention_per_label(observer.attention, vocabulary.labels)) if attended else None
+        ),
+    }
+
+
+def _confusions(figures: TaskMetrics, result: Result, truth: Graphs) -> list[Table]:
+    """The commonest wrong predicates, and the commonest wrong labels."""
+    missed = (result.recalls.places[0, CONSTRAINED] >= TOP) & (result.guessed_predicates > 0)
+    mislabelled = (result.guessed_labels != truth.labels) & (result.guessed_labels != UNKNOWN)
+    return [
+        Table(
+            f"Predicates: true relations whose ends are in the constrained top {TOP}, but only with another predicate. "
+            + heading(figures),
+            ["True predicate", "Predicted", "Times", "Share of the true"],
+            _commonest(truth.relations[:, 2], result.guessed_predicates, missed, truth.vocabulary.predicates),
+            words=2,
+        ),
+        Table(
+            f"Labels of the annotated boxes. {heading(figures)}",
+            ["True label", "Predicted", "Times", "Share of the true"],
+            _commonest(truth.labels, result.guessed_labels, mislabelled, truth.vocabulary.labels),
+            words=2,
+        ),
+    ]
+
+
+def _commonest(true: Ints, guessed: Ints, wrong: Any, names: Sequence[str]) -> list[list[str]]:
+    totals = np.bincount(true)
+    pairs = Counter(zip(true[wrong].tolist(), guessed[wrong].tolist(), strict=True)).most_common(CONFUSIONS)
+    return [[names[a], names[b], f"{count:,}", f"{count / totals[a]:.0%}"] for (a, b), count in pairs]
+
+
+def _topics(store: Store, truth: Graphs, words: Floats, mixtures: Mapping[int, Floats]) -> list[dict[str, Any]]:
+    """From P(label | topic) [K, C] and each image's P(topic) [K]: the heaviest topics, with labels and images."""
+    images, shares = np.array(list(mixtures)), np.stack(list(mixtures.values()))
+    topics = []
+    for topic in np.argsort(-shares.mean(0), kind="stable")[:MOST_TOPICS]:
+        likeliest = np.argsort(-words[topic], kind="stable")[:TOPIC_LABELS]
+        likeliest = likeliest[: max((words[topic] >= LEAST_SHARE).sum(), 1)]
+        typical = images[np.argsort(-shares[:, topic], kind="stable")[:TOPIC_IMAGES]]
+        figure = Figure((2.4 * TOPIC_IMAGES, 1.9))
+        for index, image in enumerate(typical):
+            ax = figure.add_axes(((index + 0.02) / TOPIC_IMAGES, 0.02, 0.96 / TOPIC_IMAGES, 0.96))
+            if picture := _picture(store, truth.files[image]):
+                picture.thumbnail((320, 320))
+                ax.imshow(np.asarray(picture))
+                ax.set_axis_off()
+            else:
+                draw_boxes(ax, truth[image])
+        topics.append(
+            {
+                "share": float(shares[:, topic].mean()),
+                "labels": {store.vocabulary.labels[label]: float(words[topic, label]) for label in likeliest},
+                "image_ids": [truth.image_ids[image] for image in typical],
+                "picture": data_uri(figure),
+            }
+        )
+    return topics
+
+
+def _picture(store: Store, file: str) -> Image | None:
+    """A damaged picture costs the report a background, and no more."""
+    try:
+        return store.picture(file)
+    except SgpError as error:
+        log.warning("%s", error)
+        return None
