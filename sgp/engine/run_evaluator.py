@@ -17,13 +17,13 @@ from sgp.engine.runtime import Runtime
 from sgp.engine.scoring import map_scores
 from sgp.errors import SgpError
 from sgp.evaluation.diagnostics import BatchPrediction, observe, of_graphs
+from sgp.evaluation.evaluator import evaluate
 from sgp.evaluation.ranking import debias, rank
 from sgp.evaluation.saved import ANNOTATED_BOXES, Protocol, Source, TaskEvaluation, load_evaluations
 from sgp.files import digest, digest_tensors
 from sgp.graph import Floats, Ints, Task
 from sgp.inference.sgdet import predict_split
 from sgp.models.base import Model
-from sgp.reporting.evaluation_writer import evaluate
 
 log = logging.getLogger(__name__)
 

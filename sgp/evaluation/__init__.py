@@ -1,1 +1,1 @@
-"""Ranking, metrics and reports."""
+"""Ranking, matching, metrics and their intervals. Nothing here plots."""

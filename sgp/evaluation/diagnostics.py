@@ -1,4 +1,4 @@
-"""What the report shows beyond the figures, gathered in the same pass over a split."""
+"""What the report shows beyond the metrics, gathered in the same pass over a split."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +10,7 @@ from torch import Tensor
 from sgp.batch import Batch, Scores
 from sgp.data.store import Store
 from sgp.evaluation.evaluator import Evaluator
+from sgp.evaluation.metrics.recall import Recall
 from sgp.evaluation.predictions import Rankings, ranked
 from sgp.evaluation.ranking import Ranking, debias, rank
 from sgp.graph import Floats, Graphs, Ints, SceneGraph, Task, starts
@@ -30,10 +31,15 @@ class BatchPrediction:
 
 
 def observe(
-    batch: Batch, scores: Scores, log_frequency: Tensor, t: float, topics: Callable[[Batch], Tensor] | None
+    batch: Batch,
+    scores: Scores,
+    log_frequency: Tensor,
+    t: float,
+    topics: Callable[[Batch], Tensor] | None,
+    per_pair: int = 1,
 ) -> BatchPrediction:
     """Rank a batch at `debias=t`, and along the curve."""
-    curve = {value: rank(batch, debias(scores, log_frequency, value)) for value in sorted({t, *CURVE})}
+    curve = {value: rank(batch, debias(scores, log_frequency, value), per_pair) for value in sorted({t, *CURVE})}
     return BatchPrediction(
         curve[t],
         baseline=rank(batch, debias(batch.baseline, log_frequency, t)) if batch.baseline else None,
@@ -76,7 +82,7 @@ class DiagnosticsCollector:
         truth, vocabulary = self.truth, self.truth.vocabulary
         for t, ranking in seen.curve.items():
             if t not in self.curve:
-                self.curve[t] = Evaluator(truth, self.task)
+                self.curve[t] = Evaluator(truth, self.task, metrics=[Recall])
             self.curve[t].add(images, ranking)
         if seen.topics is not None:
             self.topics.update(zip(images.tolist(), seen.topics, strict=True))

@@ -58,7 +58,7 @@ def read_predictions(path: Path, truth: Graphs, task: Task) -> Iterator[tuple[in
             raise line_error(path, number, f"image {graph.image_id} is repeated from line {lines[graph.image_id]}")
         if graph.image_id in index:
             try:
-                graph = _for_task(graph, truth, index[graph.image_id], task, notes)
+                graph = for_task(graph, truth, index[graph.image_id], task, notes)
             except SgpError as error:
                 raise line_error(path, number, str(error)) from error
             yield index[graph.image_id], graph
@@ -75,7 +75,7 @@ def read_predictions(path: Path, truth: Graphs, task: Task) -> Iterator[tuple[in
         log.warning("%s: in %d images, %s", path, count, note)
 
 
-def _for_task(graph: SceneGraph, truth: Graphs, image: int, task: Task, notes: Counter[str]) -> SceneGraph:
+def for_task(graph: SceneGraph, truth: Graphs, image: int, task: Task, notes: Counter[str]) -> SceneGraph:
     """The graph with what the task gives in place of the file's copy of it."""
     if not len(graph.boxes):
         return graph

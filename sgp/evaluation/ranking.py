@@ -7,7 +7,7 @@ by subject, then object, then predicate.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -62,41 +62,67 @@ class Ranking:
 
 
 @torch.no_grad()
-def rank(batch: Batch, scores: Scores) -> Ranking:
-    """Rank a model's output for a batch without padding, on its device."""
+def rank(batch: Batch, scores: Scores, per_pair: int = 1) -> Ranking:
+    """Rank a model's output for a batch without padding, keeping at least `per_pair` predicates of each pair.
+
+    The device makes a shortlist and the host orders it. The host waits twice: for the list's length, and for the list.
+    """
     packing, logs = batch.packing, scores.predicates[:, 1:].float().clamp(LOWEST, 0)
     label_logs, labels = scores.entities.float().max(1)
     best_logs = logs.amax(1)
-    if label_logs.isnan().any() or best_logs.isnan().any():
-        raise SgpError("the model's output is NaN, so it cannot be ranked")
 
-    # A shortlist, with room for rounding: each pair's best predicate, and whatever meets a floor that TOP entries of
-    # its image reach. The floor is the TOP-th score within the image's TOP best pairs.
+    # The shortlist has room for rounding: each pair's best predicates, and whatever reaches its image's floor.
     graph, weight = packing.pair_graph, label_logs[packing.subject] + label_logs[packing.object]
-    place = _places(graph)
-    leading = place < TOP
-    pair = (graph.double() * -4 * LOWEST - (weight + best_logs)).argsort()[leading]
-    table = logs.new_full((packing.num_graphs, TOP, logs.shape[1]), -torch.inf)
-    table[graph[pair], place[leading]] = logs[pair] + weight[pair, None]
-    floor = table.flatten(1).topk(TOP, sorted=False).values.amin(1)
-    needed = torch.minimum(floor[graph] - weight, best_logs) - SLACK
+    floor = _floors(graph, packing.num_graphs, logs, best_logs, weight)
+    kept_logs = best_logs if per_pair == 1 else logs.topk(min(per_pair, logs.shape[1])).values[:, -1]
+    needed = torch.minimum(floor[graph] - weight, kept_logs) - SLACK
     pair, predicate = (logs >= needed[:, None]).nonzero().unbind(1)
 
     subject, object = packing.node_index[packing.subject[pair]], packing.node_index[packing.object[pair]]
-    return _ranking(
-        packing.node_graph.bincount(minlength=packing.num_graphs),
+    node_graph, boxes, labels, label_logs, graph, pair, relations, logs, has_nan = _to_host(
+        packing.node_graph,
         batch.boxes.float(),
         labels,
-        _probabilities(label_logs),
+        label_logs,
         graph[pair],
         pair,
         torch.stack([subject, object, predicate + 1], 1),
-        _probabilities(logs[pair, predicate]),
+        logs[pair, predicate],
+        best_logs.isnan().any(),
     )
+    if has_nan or label_logs.isnan().any():
+        raise SgpError("the model's output is NaN, so it cannot be ranked")
+    counts = node_graph.bincount(minlength=packing.num_graphs)
+    label_scores, probability = _probabilities(label_logs), _probabilities(logs)
+    return _ranking(counts, boxes, labels, label_scores, graph, pair, relations, probability, per_pair=per_pair)
+
+
+def _floors(graph: Tensor, num_graphs: int, logs: Tensor, best_logs: Tensor, weight: Tensor) -> Tensor:
+    """[G] a log-score that TOP entries of each image reach: the TOP-th highest within the image's TOP best pairs."""
+    if not len(graph):
+        return logs.new_zeros(num_graphs)
+    order = (graph.double() * -4 * LOWEST - (weight + best_logs)).argsort()  # by image, then by falling score
+    first = torch.searchsorted(graph, torch.arange(num_graphs + 1, device=graph.device))
+    position = first[:-1, None] + torch.arange(TOP, device=graph.device)  # [G, TOP]
+    pair = order[position.clamp(max=len(graph) - 1)]
+    weights = weight[pair].masked_fill(position >= first[1:, None], -torch.inf)
+    table = logs.index_select(0, pair.flatten()).add_(weights.view(-1, 1))
+    return table.view(num_graphs, -1).topk(TOP, sorted=False).values.amin(1)
+
+
+def _to_host(*tensors: Tensor) -> list[Tensor]:
+    """Copy tensors in one transfer. Double precision holds their floats and indices exactly."""
+    if tensors[0].is_cpu:
+        return list(tensors)
+    parts = torch.cat([tensor.flatten().double() for tensor in tensors]).cpu().split([t.numel() for t in tensors])
+    return [part.to(tensor.dtype).view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
 
 
 def rank_graphs(graphs: Sequence[SceneGraph]) -> Ranking:
-    """Rank one or more graphs whose relations are in any order. A missing score is 1; of repeats, the best counts."""
+    """Rank one or more graphs whose relations are in any order. A missing score is 1; of repeats, the best counts.
+
+    Two predicates of each pair are kept, which is the most that any metric needs.
+    """
     counts = np.array([len(graph.boxes) for graph in graphs])
     owner = np.repeat(np.arange(len(graphs)), [len(graph.relations) for graph in graphs])
     relations = np.concatenate([graph.relations for graph in graphs], dtype=np.int64)
@@ -114,11 +140,14 @@ def rank_graphs(graphs: Sequence[SceneGraph]) -> Ranking:
     labels = np.concatenate([graph.labels for graph in graphs], dtype=np.int64)
     label_scores = _joined([(graph.label_scores, len(graph.boxes)) for graph in graphs])
     columns = counts, boxes, labels, label_scores, owner[rows], pair, relations[rows], probability
-    return _ranking(*map(torch.from_numpy, columns))
+    return _ranking(*map(torch.from_numpy, columns), per_pair=2)
 
 
 def debias(scores: Scores, log_frequency: Tensor, t: float) -> Scores:
-    """Divide each real predicate's probability by its frequency [R] to the power t, keeping P(no relation)."""
+    """Post-hoc logit adjustment: divide each real predicate's probability by its frequency [R] to the power t.
+
+    P(no relation) is kept.
+    """
     if not math.isfinite(t):
         raise SgpError(f"debias={t}: give a finite number, usually from 0 to 1")
     if t == 0:
@@ -126,7 +155,7 @@ def debias(scores: Scores, log_frequency: Tensor, t: float) -> Scores:
     real = scores.predicates[:, 1:].double()
     moved = (real - t * log_frequency[1:].to(real)).log_softmax(1) + real.logsumexp(1, keepdim=True)
     predicates = torch.cat([scores.predicates[:, :1], moved.to(scores.predicates.dtype)], 1)
-    return Scores(scores.entities, predicates, attention=scores.attention)
+    return replace(scores, predicates=predicates)
 
 
 def _ranking(
@@ -138,36 +167,46 @@ def _ranking(
     pair: Tensor,
     relations: Tensor,
     probability: Tensor,
+    *,
+    per_pair: int,
 ) -> Ranking:
-    """Order [T] entries that come sorted by graph, subject, object and predicate, which is the order of ties.
+    """On the host, order [T] entries that come sorted by graph, subject, object and predicate: the order of ties.
 
     `pair` gives the entries of each pair a number of their own.
     """
     pair = pair.unique_consecutive(return_inverse=True)[1]
-    highest = probability == torch.zeros_like(probability).scatter_reduce_(0, pair, probability, "amax")[pair]
-    best = highest.clone()
-    best[highest] = pair[highest].diff(prepend=pair.new_tensor([-1])) > 0
+    kept = best = _best_of_pairs(pair, probability)
+    for _ in range(per_pair - 1):
+        kept = kept | _best_of_pairs(pair, probability.masked_fill(kept, -1))
 
     first = (counts.cumsum(0) - counts)[graph]
     score = label_scores[first + relations[:, 0]].double() * label_scores[first + relations[:, 1]] * probability
     order = (-score.view(torch.int64)).argsort(stable=True)  # doubles from 0 up order as their bits, which sort faster
     order = order[graph[order].argsort(stable=True)]
-    rows = order[best[order] | (_places(graph) < TOP)]
+    rows = order[kept[order] | (_ranks(graph) < TOP)]
     lengths = graph[rows].bincount(minlength=len(counts))
     return Ranking(
         box_starts=starts(counts.tolist()),
-        boxes=boxes.cpu().numpy(),
-        labels=labels.cpu().numpy(),
-        label_scores=label_scores.cpu().numpy(),
+        boxes=boxes.numpy(),
+        labels=labels.numpy(),
+        label_scores=label_scores.numpy(),
         relation_starts=starts(lengths.tolist()),
-        relations=relations[rows].int().cpu().numpy(),
-        relation_scores=probability[rows].cpu().numpy(),
-        best=best[rows].cpu().numpy(),
+        relations=relations[rows].int().numpy(),
+        relation_scores=probability[rows].numpy(),
+        best=best[rows].numpy(),
     )
 
 
-def _places(graph: Tensor) -> Tensor:
-    """Each row's place, from 0, among the rows of its graph; `graph` is sorted."""
+def _best_of_pairs(pair: Tensor, probability: Tensor) -> Tensor:
+    """[T] whether an entry is the first with the highest probability of its pair; `pair` is sorted."""
+    highest = probability == torch.zeros_like(probability).scatter_reduce_(0, pair, probability, "amax")[pair]
+    best = highest.clone()
+    best[highest] = pair[highest].diff(prepend=pair.new_tensor([-1])) > 0
+    return best
+
+
+def _ranks(graph: Tensor) -> Tensor:
+    """Each row's rank, from 0, among the rows of its graph; `graph` is sorted."""
     lengths = graph.bincount()
     return torch.arange(len(graph), device=graph.device) - (lengths.cumsum(0) - lengths)[graph]
 

@@ -12,23 +12,25 @@ import numpy as np
 
 from sgp.data.store import Store
 from sgp.errors import SgpError
-from sgp.evaluation.evaluator import Result
-from sgp.evaluation.recalls import FAMILIES, KS, Difference, Interval, Recalls, differences, intervals
+from sgp.evaluation.evaluator import Result, metric_names
+from sgp.evaluation.metrics.average_precision import Threshold, TripleAP
+from sgp.evaluation.recalls import KS, Difference, Interval, Recalls, differences, intervals
 from sgp.files import atomic, digest, write_json
 from sgp.graph import Task, Vocabulary
 from sgp.settings import typed
 
 ANNOTATED_BOXES = "annotated"
+RELEASED_ARRAYS = {"figures": "summary", "places": "ranks"}  # the names in the first release's recalls-TASK.npz
 
 
 @dataclass(frozen=True)
 class Protocol:
-    """What the figures were measured on."""
+    """What the metrics were measured on."""
 
     data: str
     split: str
     images: int  # those with a true relation
-    comparable: bool  # with published figures: this is the whole released VG150 test split
+    comparable: bool  # with published results: this is the whole released VG150 test split
     predicates: int  # what mR divides by
     debias: float
     truth: str  # a digest of the split's annotations, and of the training triples that decide what is zero-shot
@@ -66,11 +68,16 @@ class Source:
     backbone: str
     boxes: str = ANNOTATED_BOXES  # or the detector's name
     weights: str = ""  # a digest of the checkpoint and the store; empty for a prediction file
+    pretraining: str = ""  # a sentence on what the backbone and the detector were pretrained on
+    may_have_seen_test: bool = False  # that pretraining may have included this data's test images
+    warnings: tuple[str, ...] = ()  # such as "344 of 378 val images were trained on"
+    parameters: int | None = None  # those that training sets
+    training_seconds: float | None = None
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Our figures minus those of another evaluation."""
+    """Our metrics minus those of another evaluation."""
 
     other: Source
     other_debias: float
@@ -89,6 +96,7 @@ class TaskMetrics:
     missing: int
     empty: int
     comparison: Comparison | None = None
+    threshold: Threshold | None = None  # the suggested `min_score`, on the val split only
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +108,8 @@ class TaskEvaluation:
     def of(cls, result: Result, protocol: Protocol, source: Source, seed: int) -> Self:
         spread = intervals(result.recalls, seed)
         figures = TaskMetrics(result.task, protocol, source, result.metrics, spread, result.missing, result.empty)
-        return cls(figures, result.recalls)
+        threshold = result.of(TripleAP).curve().best_threshold() if protocol.split == "val" else None
+        return cls(replace(figures, threshold=threshold), result.recalls)
 
     def compared(self, other: "TaskEvaluation", seed: int) -> Self:
         theirs = other.figures
@@ -135,7 +144,7 @@ def save_evaluations(directory: Path, records: Sequence[TaskEvaluation], vocabul
     for record in records:
         arrays = {field.name: getattr(record.recalls, field.name) for field in fields(Recalls)}
         with atomic(_path(directory, record.figures.task)) as scratch, scratch.open("wb") as file:
-            np.savez_compressed(file, figures=json.dumps(asdict(record.figures)), **arrays)
+            np.savez_compressed(file, summary=json.dumps(asdict(record.figures)), **arrays)
     everything = [kept[task] for task in Task if task in kept]
     write_json(directory / "metrics.json", _metrics_file(everything, vocabulary))
     for task in set(Task) - set(kept):
@@ -143,20 +152,15 @@ def save_evaluations(directory: Path, records: Sequence[TaskEvaluation], vocabul
     return [record.figures for record in everything]
 
 
-def metric_names(task: Task) -> list[str]:
-    families = [family for family in (*FAMILIES, "F") if (family, task) != ("A", Task.SGDET)]
-    return [*(f"{family}@{k}" for family in families for k in KS), "mAP50" if task == Task.SGDET else "entity_accuracy"]
-
-
 def _metrics_file(records: Sequence[TaskEvaluation], vocabulary: Vocabulary) -> dict[str, Any]:
     tasks = {record.figures.task: record.figures for record in records}
-    content: dict[str, Any] = {
-        task: {name: of.metrics.get(name) for name in metric_names(task)} for task, of in tasks.items()
-    }
+    content: dict[str, Any] = {task: dict.fromkeys(metric_names(task)) | of.metrics for task, of in tasks.items()}
     sources = {task: asdict(of.source) | {"missing": of.missing, "empty": of.empty} for task, of in tasks.items()}
     content["protocol"] = asdict(records[0].figures.protocol) | {"tasks": sources}
     content["intervals"] = {task: of.intervals for task, of in tasks.items()}
     content["per_predicate"] = {record.figures.task: per_predicate(record.recalls, vocabulary) for record in records}
+    if thresholds := {task: asdict(of.threshold) for task, of in tasks.items() if of.threshold}:
+        content["threshold"] = thresholds
     if comparisons := {task: asdict(of.comparison) for task, of in tasks.items() if of.comparison}:
         content["comparison"] = comparisons
     return content
@@ -181,9 +185,7 @@ def _path(directory: Path, task: Task) -> Path:
 def _load(path: Path) -> TaskEvaluation:
     try:
         with path.open("rb") as file, np.load(file) as arrays:
-            values = {field.name: arrays[field.name][()] for field in fields(Recalls)}
-            return TaskEvaluation(
-                typed(TaskMetrics, json.loads(arrays["figures"].item()), "figures"), Recalls(**values)
-            )
-    except (BadZipFile, EOFError, KeyError, ValueError, SgpError) as error:
+            values = {RELEASED_ARRAYS.get(name, name): array[()] for name, array in arrays.items()}
+        return TaskEvaluation(typed(TaskMetrics, json.loads(values.pop("summary")), "summary"), Recalls(**values))
+    except (BadZipFile, EOFError, KeyError, TypeError, ValueError, SgpError) as error:
         raise SgpError(f"{path} is damaged: delete it, and evaluate again") from error

@@ -27,7 +27,7 @@ LEAST_SPAN = 5  # points on an axis of the debias curve, so that noise does not 
 def recall_against_k(recalls: Recalls) -> Figure:
     figure, ax = _plot(6, 4, xlabel="K", ylabel="percent")
     ks = [1, 2, 3, 5, 7, *range(10, TOP + 1, 5)]
-    figures = recalls.figures(ks)
+    figures = recalls.metrics(ks)
     for family, colour in (("R", BLUE), ("mR", ORANGE)):
         for name, style in ((family, "-"), (f"ng-{family}", "--")):
             ax.plot(ks, [figures[f"{name}@{k}"] for k in ks], style, color=colour, label=f"{name}@K")

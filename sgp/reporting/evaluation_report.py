@@ -15,6 +15,8 @@ from sgp.data.store import Store
 from sgp.errors import SgpError
 from sgp.evaluation.diagnostics import DiagnosticsCollector
 from sgp.evaluation.evaluator import Result
+from sgp.evaluation.metrics.entity_accuracy import EntityAccuracy
+from sgp.evaluation.metrics.recall import Recall
 from sgp.evaluation.ranking import TOP
 from sgp.evaluation.recalls import CONSTRAINED
 from sgp.evaluation.saved import TaskMetrics, per_predicate
@@ -123,20 +125,23 @@ def _details(
 
 def _confusions(figures: TaskMetrics, result: Result, truth: Graphs) -> list[Table]:
     """The commonest wrong predicates, and the commonest wrong labels."""
-    missed = (result.recalls.places[0, CONSTRAINED] >= TOP) & (result.guessed_predicates > 0)
-    mislabelled = (result.guessed_labels != truth.labels) & (result.guessed_labels != UNKNOWN)
+    missed = (result.recalls.ranks[0, CONSTRAINED] >= TOP) & (result.of(Recall).predicted_predicates > 0)
+    labels = truth.labels if result.task == Task.SGDET else result.of(EntityAccuracy).predicted_labels
+    mislabelled = (labels != truth.labels) & (labels != UNKNOWN)
     return [
         Table(
             f"Predicates: true relations whose ends are in the constrained top {TOP}, but only with another predicate. "
             + heading(figures),
             ["True predicate", "Predicted", "Times", "Share of the true"],
-            _commonest(truth.relations[:, 2], result.guessed_predicates, missed, truth.vocabulary.predicates),
+            _commonest(
+                truth.relations[:, 2], result.of(Recall).predicted_predicates, missed, truth.vocabulary.predicates
+            ),
             words=2,
         ),
         Table(
             f"Labels of the annotated boxes. {heading(figures)}",
             ["True label", "Predicted", "Times", "Share of the true"],
-            _commonest(truth.labels, result.guessed_labels, mislabelled, truth.vocabulary.labels),
+            _commonest(truth.labels, labels, mislabelled, truth.vocabulary.labels),
             words=2,
         ),
     ]

@@ -8,19 +8,12 @@ from matplotlib.figure import Figure
 
 from sgp.data.store import Store
 from sgp.evaluation.diagnostics import BatchPrediction, DiagnosticsCollector, choose_examples
-from sgp.evaluation.evaluator import Evaluator, Result
-from sgp.evaluation.predictions import Rankings, exported
+from sgp.evaluation.evaluator import evaluate
+from sgp.evaluation.predictions import exported
 from sgp.evaluation.saved import Protocol, Source, TaskEvaluation, save_evaluations
 from sgp.graph import Floats, Ints, Task
 from sgp.reporting.evaluation_report import TaskDiagnostics, draw_examples, write_report
 from sgp.reporting.tables import tables_of, write_tables
-
-
-def evaluate(store: Store, split: str, task: Task, rankings: Rankings) -> Result:
-    evaluator = Evaluator(store.split(split), task, store.splits.get("train"))
-    for images, ranking in rankings:
-        evaluator.add(images, ranking)
-    return evaluator.result()
 
 
 class EvaluationWriter:

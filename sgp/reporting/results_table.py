@@ -83,7 +83,7 @@ def _gaps(ours: Seeds, theirs: Seeds) -> dict[Task, dict[str, Difference]]:
 
 
 def _pooled(records: Sequence[TaskEvaluation]) -> Recalls:
-    return replace(records[0].recalls, places=np.concatenate([record.recalls.places for record in records]))
+    return replace(records[0].recalls, ranks=np.concatenate([record.recalls.ranks for record in records]))
 
 
 def _means(models: Mapping[str, Seeds], protocol: Protocol) -> Table:

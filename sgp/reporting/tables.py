@@ -18,6 +18,9 @@ TITLES = {Task.PREDCLS: "PredCls", Task.SGCLS: "SGCls", Task.SGDET: "SGDet"}
 MEANINGS = {
     "R": "recall",
     "mR": "mean recall",
+    "head-mR": "frequent predicates",
+    "body-mR": "middle predicates",
+    "tail-mR": "rare predicates",
     "zR": "zero-shot recall",
     "F": "harmonic mean of R, mR",
     "A": "annotated pairs only",

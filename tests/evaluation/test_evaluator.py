@@ -11,6 +11,8 @@ from benchmarks import plain_protocol
 from sgp.batch import Scores
 from sgp.errors import SgpError
 from sgp.evaluation.evaluator import Evaluator
+from sgp.evaluation.metrics.average_precision import Threshold, TripleAP
+from sgp.evaluation.metrics.recall import Recall
 from sgp.evaluation.ranking import debias, rank, rank_graphs
 from sgp.graph import Graphs, SceneGraph, Task, Vocabulary
 from tests.evaluation.cases import VOCABULARY, packed, random_boxes, random_output, random_truth
@@ -65,12 +67,63 @@ def test_a_case_worked_by_hand():
     graph = SceneGraph(vocabulary, boxes, labels, relations, np.ones(3), np.array([0.7, 0.1, 0.5, 0.4]))
 
     result = scored(Graphs.of(vocabulary, [truth]), [graph], Task.PREDCLS)
-    figures = result.recalls.figures([1, 2, 3, 4])
-    assert [figures[f"ng-R@{k}"] for k in (1, 2, 3, 4)] == [50, 50, 75, 100]
+    metrics = result.recalls.metrics([1, 2, 3, 4])
+    assert [metrics[f"ng-R@{k}"] for k in (1, 2, 3, 4)] == [50, 50, 75, 100]
     assert [result.metrics[name] for name in ("R@20", "mR@20", "ng-mR@20", "A@20")] == [50, 25, 75, 0]
     assert result.recalls.per_predicate("mR", 20) == [100, 0, 0, None]
-    assert result.guessed_predicates.tolist() == [1, 1, 1, 2]
+    assert result.of(Recall).predicted_predicates.tolist() == [1, 1, 1, 2]
     assert "zR@20" not in result.metrics
+
+
+def test_ap_worked_by_hand():
+    """By score: right, a false alarm in an image without relations, a second claim, right. One of three is missed."""
+    boxes, labels = np.array([[0, 0, 9, 9], [0, 10, 29, 19], [0, 0, 9, 8]], np.float32), np.array([0, 1, 0])
+
+    def graph(relations, scores=None):
+        return SceneGraph(VOCABULARY, boxes, labels, np.array(relations, int).reshape(-1, 3), None, scores)
+
+    truth = [graph([[0, 1, 1], [0, 1, 1], [1, 0, 2]]), graph([]), graph([[0, 1, 1]])]
+    graphs = [graph([[0, 1, 1], [2, 1, 1], [1, 0, 2]], np.array([1, 0.5, 0.25])), graph([[0, 1, 1]], np.array([0.75]))]
+    result = scored(Graphs.of(VOCABULARY, truth), graphs, Task.PREDCLS)
+    assert result.metrics["AP"] == pytest.approx((100 + 50) / 3)
+    assert result.of(TripleAP).curve().best_threshold() == Threshold(0.25, 50, 200 / 3)
+
+
+def test_ap_tells_models_apart_where_recall_is_saturated():
+    boxes, pairs = np.array([[0, 0, 9, 9], [20, 0, 29, 9]], np.float32), np.array([[0, 1, 1], [1, 0, 1]])
+    truth = Graphs.of(VOCABULARY, [SceneGraph(VOCABULARY, boxes, np.arange(2), pairs[:1])])
+    graphs = [replace(truth[0], relations=pairs, relation_scores=np.array([0.5, other])) for other in (0.5, 0.1)]
+    flat, trained = (scored(truth, [graph], Task.PREDCLS).metrics for graph in graphs)
+    assert (flat["R@20"], trained["R@20"], flat["AP"], trained["AP"]) == (100, 100, 50, 100)
+
+
+@settings(max_examples=20)
+@given(seed=st.integers(0, 10**6), task=st.sampled_from(Task), ties=st.booleans())
+def test_open_images_metrics_agree_with_their_plain_statement(seed, task, ties):
+    random = np.random.default_rng(seed)
+    truth = random_truth(random, 4)
+    outputs = [random_output(random, graph, task, ties) for graph in truth]
+    graphs = [plain_protocol.decode(VOCABULARY, *output) for output in outputs]
+    expected = plain_protocol.open_images(truth, graphs)
+    for ranking in (rank(*packed(outputs), per_pair=2), rank_graphs(graphs)):
+        evaluator = Evaluator(truth, task, source="open_images")
+        evaluator.add(np.arange(4), ranking)
+        metrics = evaluator.result().metrics
+        assert {name: metrics[name] for name in expected} == pytest.approx(expected, abs=1e-9)
+
+
+def test_open_images_worked_by_hand():
+    """One of the two relations of predicate 1 is found. That of 2 is found as a phrase only, at precision 1/2."""
+    boxes = np.array([[0, 0, 9, 9], [20, 0, 99, 99], [0, 0, 3, 3]], np.float32)
+    truth = SceneGraph(VOCABULARY, boxes, np.array([0, 1, 0]), np.array([[0, 1, 1], [1, 2, 1], [0, 1, 2]]))
+    relations = np.array([[0, 1, 1], [0, 2, 2], [2, 1, 2], [0, 1, 3], [0, 1, 2]])  # the last is its pair's third
+    graph = replace(truth, relations=relations, relation_scores=np.array([0.5, 0.4, 0.35, 0.3, 0.2]))
+    evaluator = Evaluator(Graphs.of(VOCABULARY, [truth]), Task.PREDCLS, source="open_images")
+    evaluator.add(np.array([0]), rank_graphs([graph]))
+    metrics = evaluator.result().metrics
+    assert [metrics[name] for name in ("micro-R@50", "wmAP_rel", "wmAP_phr", "score_wtd")] == pytest.approx(
+        [100 / 3, 100 / 3, 50, 40]
+    )
 
 
 def test_box_map_worked_by_hand():

@@ -1,0 +1,1 @@
+"""One file for each metric. `sgp.evaluation.evaluator.METRICS` lists them."""

@@ -1,0 +1,27 @@
+"""The share of annotated boxes that get the right label."""
+
+import numpy as np
+
+from sgp.evaluation.matching import Matcher, expand
+from sgp.evaluation.metrics.base import Metric
+from sgp.graph import UNKNOWN, Graphs, Task
+
+
+class EntityAccuracy(Metric):
+    """Over the images that have a true relation."""
+
+    def __init__(self, truth: Graphs, task: Task, train: Graphs | None) -> None:
+        super().__init__(truth, task, train)
+        self._scored = np.repeat(truth.relation_counts > 0, truth.box_counts)  # [N]
+        self.predicted_labels = np.full(len(truth.labels), UNKNOWN)
+
+    @staticmethod
+    def names(task: Task, source: str) -> list[str]:
+        return [] if task == Task.SGDET else ["entity_accuracy"]
+
+    def add(self, batch: Matcher) -> None:
+        _, rows = expand(self.truth.box_starts[batch.images], np.diff(batch.ranking.box_starts))
+        self.predicted_labels[rows] = np.where(self._scored[rows], batch.ranking.labels, UNKNOWN)
+
+    def result(self) -> dict[str, float]:
+        return {"entity_accuracy": 100 * float((self.predicted_labels == self.truth.labels)[self._scored].mean())}
