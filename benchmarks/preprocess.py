@@ -31,6 +31,7 @@ PARTS = ("vg150", "vg150_whole", "vg_raw", "words")
 OBJECTS_PER_IMAGE, RELATIONS_PER_IMAGE, PHRASES = 35, 21, 5_400_000
 RARE_NAMES = 100_000  # besides VG150's own
 LEAST_ROWS = 100  # a run of this size costs what starting up does
+OWN_KEYS = {"vg150": ["data.download=false"], "vg_raw": ["data.download=false", "data.visual_genome=true"]}
 
 # A process starts with its parent's peak memory as its own, so a small one stands between.
 METER = """
@@ -98,7 +99,7 @@ def _prepared(source: str, write: Writer, rows: int) -> Iterator[Callable[[], Fi
     """Generate the input, and give a function that measures one run on it."""
 
     def run() -> Figures:
-        keys = f"data={source}", f"data.root={root}", f"data.store={store}", "data.download=false", "report=false"
+        keys = f"data={source}", f"data.root={root}", f"data.store={store}", "report=false", *OWN_KEYS[source]
         figures = _metered("-m", "sgp", "preprocess", *keys)
         read = sum(path.stat().st_size for path in root.iterdir() if path.is_file())
         return {"images": rows, "input_mb": read / 1e6, "store_mb": store.stat().st_size / 1e6, **figures}

@@ -49,7 +49,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def make_store(folder: Path, rows: int) -> None:
-    make_standin(folder / "source", rows, pictures=True, captions=True)
+    make_standin(folder / "source", rows, images=True, captions=True)
     _preprocess(folder, "data=vg150", f"data.root={folder / 'source'}", "data.download=false")
 
 

@@ -1,6 +1,6 @@
 """Generate a stand-in for VG150 in Xu et al.'s format, for benchmarks.
 
-    python scripts/make_standin.py DIR [--rows N] [--pictures] [--captions]
+    python scripts/make_standin.py DIR [--rows N] [--images] [--captions]
     sgp preprocess data=vg150 data.root=DIR data.store=FILE.h5
 
 At full size it has the benchmark's counts of images, boxes and relations in every split. Its content and its image
@@ -34,7 +34,7 @@ LABELS, PREDICATES = reference.VOCABULARY.labels, reference.VOCABULARY.predicate
 
 
 def make_standin(
-    folder: Path, rows: int = reference.ROWS, *, pictures: bool = False, captions: bool = False, seed: int = 0
+    folder: Path, rows: int = reference.ROWS, *, images: bool = False, captions: bool = False, seed: int = 0
 ) -> None:
     """Write `rows` images' annotations, with every count scaled to match; and on request their JPEGs and captions."""
     random = np.random.default_rng(seed)
@@ -65,11 +65,11 @@ def make_standin(
     write_list(folder / "image_data.json", map(json.dumps, listing))
     if captions:
         write_list(folder / "region_descriptions.json", _regions(rows, random))
-    if pictures:
+    if images:
         runs = np.split(np.arange(len(boxes)), starts(box_counts)[1:-1])
-        for name, size, run in zip(tqdm(files, "pictures", delay=2), sizes, runs, strict=True):
+        for name, size, run in zip(tqdm(files, "images", delay=2), sizes, runs, strict=True):
             (folder / name).parent.mkdir(exist_ok=True)
-            _picture(size, boxes[run], labels[run], random).save(folder / name, quality=90)
+            _image(size, boxes[run], labels[run], random).save(folder / name, quality=90)
 
 
 def write_list(path: Path, items: Iterable[str]) -> None:
@@ -151,22 +151,24 @@ def _regions(rows: int, random: Generator) -> Iterator[str]:
         yield f'{{"id": {image_id}, "regions": [{regions}]}}'
 
 
-def _picture(size: Ints, boxes: Ints, labels: Ints, random: Generator) -> Image.Image:
+def _image(size: Ints, boxes: Ints, labels: Ints, random: Generator) -> Image.Image:
     """Blobs whose colour follows the label, under noise that makes the JPEG about as long as a photograph's."""
     width, height = size.tolist()
-    picture = Image.new("RGB", (width, height), "grey")
+    image = Image.new("RGB", (width, height), "grey")
     corners = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2]) * size.max() / FRAME
     for box, label in zip(corners.tolist(), labels.tolist(), strict=True):
-        ImageDraw.Draw(picture).ellipse(box, fill=(label % 6 * 51, label // 6 % 5 * 63, label // 30 * 63))
+        ImageDraw.Draw(image).ellipse(box, fill=(label % 6 * 51, label // 6 % 5 * 63, label // 30 * 63))
     noise = Image.fromarray(random.integers(256, size=(height, width), dtype=np.uint8)).convert("RGB")
-    return Image.blend(picture, noise, 0.2)
+    return Image.blend(image, noise, 0.2)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--rows", type=int, default=reference.ROWS, help="images (default: %(default)s)")
-    parser.add_argument("--pictures", action="store_true", help="write a JPEG for every image, about 130 kB each")
+    parser.add_argument(
+        "--images", "--pictures", action="store_true", help="write a JPEG for every image, about 130 kB each"
+    )
     parser.add_argument("--captions", action="store_true", help=f"write {CAPTIONS_PER_IMAGE} captions for every image")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()

@@ -16,6 +16,10 @@ Coordinate = Annotated[float, Meta(ge=-1e9, le=1e9)]
 Index = Annotated[int, Meta(ge=0, lt=2**31)]
 
 
+class UnknownNameError(SgpError):
+    """A label or a predicate that the vocabulary lacks."""
+
+
 class Entity(Struct, gc=False):
     box: tuple[Coordinate, Coordinate, Coordinate, Coordinate]
     label: str | None = None
@@ -60,12 +64,21 @@ def class_indices(names: Sequence[str | None], index: Mapping[str, int], kind: s
         return [missing if name is None else _class_index(name, index, kind) for name in names]
 
 
-def _class_index(name: str, index: Mapping[str, int], kind: str) -> int:
-    for spelling in (name, normalize("NFC", name), normalize("NFD", name)):  # an accent has two encodings
-        if spelling in index:
-            return index[spelling]
+def find_class(name: str, index: Mapping[str, int], default: int) -> int:
+    spellings = name, normalize("NFC", name), normalize("NFD", name)  # an accent has two encodings
+    return next((index[spelling] for spelling in spellings if spelling in index), default)
+
+
+def suggestion(name: str, index: Mapping[str, int]) -> str:
+    """What to append to an unknown name in a message."""
     close = get_close_matches(name.lower(), index, n=1)
-    raise SgpError(f"unknown {kind} {name!r}" + (f" (did you mean {close[0]!r}?)" if close else ""))
+    return f" (did you mean {close[0]!r}?)" if close else ""
+
+
+def _class_index(name: str, index: Mapping[str, int], kind: str) -> int:
+    if (found := find_class(name, index, -1)) < 0:
+        raise UnknownNameError(f"unknown {kind} {name!r}{suggestion(name, index)}")
+    return found
 
 
 def _malformed(line: str, message: str) -> str:

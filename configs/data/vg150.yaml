@@ -8,6 +8,8 @@ store: data/vg150.h5
 root: null  # a folder that has the files already; by default data/visual_genome
 download: null  # whether to fetch what the folder lacks; by default only when `root` is not set
 val: first  # first (as Neural Motifs and Tang) or random (as Herzig et al., from `seed`)
+box_format: cxcywh_1024  # what boxes_1024 holds: Xu et al.'s centre and size on a 1024 scale, or xyxy or xywh in pixels
+split_array: null  # the array of split codes; by default split_rel if the file has it, or else split
 
 files:
   graphs:

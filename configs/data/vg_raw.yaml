@@ -7,8 +7,9 @@ _target_: sgp.data.readers.vg_raw.read
 store: data/vg_raw.h5
 root: null  # a folder that has the files already; by default data/visual_genome
 download: null  # whether to fetch what the folder lacks; by default only the aliases when `root` is set
+visual_genome: null  # whether Visual Genome's own rules apply; by default, if the files have its addresses or aliases
 aliases: null  # the folder of the two alias files, if that is not `root`
-labels: null  # keep this many of the most frequent, in place of VG150's
+labels: null  # keep this many of the most frequent, in place of VG150's or, for your own data, all
 predicates: null  # likewise
 val: first  # first or random
 

@@ -1,4 +1,4 @@
-"""Reading pictures, whatever their colour mode."""
+"""Reading images, whatever their colour mode."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,8 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from sgp.errors import SgpError
 
 MAX_PIXELS = 80_000_000
-TURNS = {  # what sets a picture upright, by its EXIF orientation
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif")
+TURNS = {  # what sets an image upright, by its EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -22,13 +23,13 @@ TURNS = {  # what sets a picture upright, by its EXIF orientation
 
 
 def load_image(path: Path, *, upright: bool) -> Image.Image:
-    """An RGB picture. `upright` applies the file's EXIF rotation."""
+    """An RGB image. `upright` applies the file's EXIF rotation."""
     with _opened(path) as image:
         return _upright(image) if upright else to_rgb(image)
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:
-    """A copy of a picture that is open already, as `load_image` would give it from its file."""
+    """A copy of an image that is open already, as `load_image` would give it from its file."""
     check_size(image.size, "the image")
     with _refusing_damage("the image"):
         return _upright(image)
@@ -43,7 +44,7 @@ def image_size(path: Path, *, upright: bool) -> tuple[int, int]:
 
 
 def _upright(image: Image.Image) -> Image.Image:
-    """Pillow's `exif_transpose` also rewrites the other tags, and fails on a sound picture if one of those is odd."""
+    """Pillow's `exif_transpose` also rewrites the other tags, and fails on a sound image if one of those is odd."""
     rgb = to_rgb(image)
     rgb.info = {}  # so that it is not turned again
     turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))

@@ -4,9 +4,14 @@ import glob
 import hashlib
 import io
 import json
+import mmap
 import os
+import struct
+import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -26,6 +31,10 @@ SPLITS = ("train", "val", "test")
 TEXT_COLUMNS = ("image_ids", "files")
 NUMBER_COLUMNS = ("sizes", "box_starts", "boxes", "labels", "relation_starts", "relations")
 CAPTIONS_PER_BLOCK = 50_000
+HEAP_SIGNATURE = b"GCOL\x01\0\0\0"  # begins each of HDF5's global heaps, which hold the strings
+DAMAGE = (OSError, KeyError, RuntimeError, TypeError, ValueError)  # what h5py and json raise for a damaged file
+
+AnyPath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,7 @@ class Origin:
     source: str  # the value of `data=`
     title: str  # the data set's name in tables, such as "VG150" or "VG150-like"
     box_units: str = "pixels"
-    upright: bool = False  # the boxes refer to each picture after its EXIF rotation; Visual Genome's do not
+    upright: bool = False  # the boxes refer to each image after its EXIF rotation; Visual Genome's do not
     comparable: bool = False  # the test split is the whole released VG150 test split
     summary: dict[str, Any] = field(default_factory=dict)  # what preprocessing read, changed and dropped
 
@@ -52,43 +61,57 @@ class Store:
     images: Path | None  # the folder that `Graphs.files` are relative to
     cache: Path  # the folder for what is computed from this store
     has_captions: bool
+    listed_predicates: tuple[int, ...] | None = None  # in a run's vocabulary: those that the store's own has too
 
     @classmethod
-    def open(cls, path: Path, images: Path | None = None, cache: Path | None = None) -> Self:
+    def open(cls, path: AnyPath, images: AnyPath | None = None, cache: AnyPath | None = None) -> Self:
+        path = Path(path).expanduser()
         if not path.is_file():
             raise SgpError(f"there is no store at {path}: write one with `sgp preprocess`, or set data.store=FILE.h5")
         try:
-            with h5py.File(path, "r", locking=False) as file:
+            with _open_hdf5(path) as file:
                 _check_format(path, file.attrs)
                 vocabulary = Vocabulary(*(tuple(file["vocabulary"][key].asstr()) for key in ("labels", "predicates")))
+                splits = {name: _read_split(file[name], vocabulary) for name in SPLITS if name in file}
+                if "checksum" in file.attrs and file.attrs["checksum"] != _checksum(vocabulary, splits):
+                    raise OSError("its annotations are damaged")
                 return cls(
                     path,
                     vocabulary,
-                    splits={name: _read_split(file[name], vocabulary) for name in SPLITS if name in file},
+                    splits,
                     origin=Origin(**json.loads(file.attrs["origin"])),
                     fingerprint=file.attrs["fingerprint"],
-                    images=images or _find_images(path, file.attrs),
-                    cache=cache or path.with_suffix(".cache"),
+                    images=Path(images).expanduser() if images else _find_images(path, file.attrs),
+                    cache=Path(cache).expanduser() if cache else path.with_suffix(".cache"),
                     has_captions=len(file["captions"]) > 0,
                 )
-        except (OSError, KeyError) as error:
-            raise SgpError(f"{path} cannot be read as a store: {error}") from error
+        except DAMAGE as error:
+            raise SgpError(f"{path} cannot be read as a store: {error}. Preprocess it again") from error
 
     def split(self, name: str) -> Graphs:
         if name not in self.splits:
-            raise SgpError(f"{self.path} has no {name} split; it has: {', '.join(self.splits)}")
+            hint = ". To cut one, preprocess it again with data.test=0.2" if name == "test" else ""
+            raise SgpError(f"{self.path} has no {name} split; it has: {', '.join(self.splits)}{hint}")
         return self.splits[name]
 
     def image_path(self, file: str) -> Path | None:
-        """Where a graph's `file` lies, if it does. A folder that was merged into its parent is found too."""
+        """Where a graph's `file` lies, if it does.
+
+        Subfolders may have been merged, so its bare name is tried too, unless that could be another image's.
+        """
         if self.images is None or not file:
             return None
-        return next((path for path in (self.images / file, self.images / Path(file).name) if path.is_file()), None)
+        if (path := self.images / file).is_file():
+            return path
+        is_its_own = self._name_counts[path.name] <= 1 or self.images.name == Path(file).parent.name
+        return self.images / path.name if is_its_own and (self.images / path.name).is_file() else None
 
-    def picture(self, file: str) -> Image | None:
-        """A graph's picture as its boxes see it, for drawing; None if it is not there."""
+    def image(self, file: str) -> Image | None:
+        """A graph's image as its boxes see it, for drawing; None if it is not there."""
         path = self.image_path(file)
         return load_image(path, upright=self.origin.upright) if path else None
+
+    picture = image  # its released name
 
     def image_paths(self, split: str) -> list[Path]:
         """Every image of a split, or an error that says which are missing."""
@@ -103,7 +126,7 @@ class Store:
                 "If they have moved, set data.images=DIR"
             )
         if not graphs.sizes.all():
-            raise SgpError(f"{self.path} was written without its pictures' sizes: preprocess it again with its images")
+            raise SgpError(f"{self.path} was written without its images' sizes: preprocess it again with its images")
         return [path for path in paths if path]
 
     def captions(self) -> Iterator[str]:
@@ -111,6 +134,11 @@ class Store:
         with h5py.File(self.path, "r", locking=False) as file:
             for name in sorted(file["captions"], key=int):
                 yield from file["captions"][name][()].tobytes().decode().split("\n")
+
+    @cached_property
+    def _name_counts(self) -> Counter[str]:
+        files = {file for graphs in self.splits.values() for file in graphs.files}
+        return Counter(file.rpartition("/")[2] for file in files)
 
 
 def write_store(
@@ -137,6 +165,7 @@ def write_store(
             blocks.create_dataset(str(len(blocks)), data=np.frombuffer(text, np.uint8), compression="lzf")
             content.update(text)
         file.attrs.update(format=FORMAT, version=FORMAT_VERSION, fingerprint=content.hexdigest()[:16])
+        file.attrs["checksum"] = _checksum(vocabulary, splits)
         file.attrs["origin"] = json.dumps(vars(origin))
         if images is not None:
             file.attrs["images"] = str(images.resolve())
@@ -156,12 +185,27 @@ def check_replaceable(path: Path) -> None:
         return
     if h5py.is_hdf5(path):
         try:
-            with h5py.File(path, "r", locking=False) as file:
+            with _open_hdf5(path) as file:
                 if file.attrs.get("format") == FORMAT:
                     return
-        except OSError:
+        except DAMAGE:
             return
     raise SgpError(f"data.store={path} exists and is not a store, so it is not overwritten")
+
+
+def _open_hdf5(path: Path) -> h5py.File:
+    """HDF5 loops for ever on a global heap with zeros in it, so first check that each heap's entries fill it."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        at = content.find(HEAP_SIGNATURE)
+        while at >= 0:
+            end, at = at + int.from_bytes(content[at + 8 : at + 16], "little"), at + 16
+            while at + 16 <= min(end, len(content)):
+                index, size = struct.unpack_from("<H6xQ", content, at)
+                if index == 0 and at + size != end:  # entry 0 is the free space at the heap's end
+                    raise OSError("its text is damaged")
+                at += size if index == 0 else 16 + -(-size // 8) * 8
+            at = content.find(HEAP_SIGNATURE, min(at, len(content)))
+    return h5py.File(path, "r", locking=False)
 
 
 def _write_split(group: h5py.Group, graphs: Graphs) -> None:
@@ -181,13 +225,23 @@ def _dtype(column: str) -> type:
 
 
 def _split_digest(graphs: Graphs, images: Path | None) -> bytes:
-    """Covers each picture's length too, so that new pictures under old names do not meet old caches."""
-    pictures = [images / file for file in graphs.files] if images else []
-    lengths = [picture.stat().st_size if picture.is_file() else 0 for picture in pictures]
+    """Covers each image's length too, so that new images under old names do not meet old caches."""
+    paths = [images / file for file in graphs.files] if images else []
+    lengths = [path.stat().st_size if path.is_file() else 0 for path in paths]
     content = hashlib.sha256(json.dumps([list(graphs.image_ids), lengths]).encode())
     for name in NUMBER_COLUMNS:
         content.update(np.asarray(getattr(graphs, name), _dtype(name)).tobytes())
     return content.digest()
+
+
+def _checksum(vocabulary: Vocabulary, splits: Mapping[str, Graphs]) -> int:
+    """HDF5's own checksums do not cover text, and they accept a block that is all zeros."""
+    value = zlib.crc32(json.dumps(asdict(vocabulary)).encode())
+    for graphs in filter(None, map(splits.get, SPLITS)):
+        value = zlib.crc32("\n".join([*graphs.image_ids, *graphs.files]).encode(), value)
+        for name in NUMBER_COLUMNS:
+            value = zlib.crc32(np.ascontiguousarray(getattr(graphs, name), _dtype(name)).ravel().data, value)
+    return value
 
 
 def _check_format(path: Path, attrs: Mapping[str, Any]) -> None:

@@ -43,7 +43,7 @@ class GraphEvaluator:
         if image in self._added:
             raise SgpError(f"image {graph.image_id} was added before; make a new Evaluator for each pass")
         try:
-            checked = for_task(_checked(graph, truth.vocabulary), truth, image, self._evaluator.task, self._notes)
+            checked = for_task(_checked(graph, truth.vocabulary), truth[image], self._evaluator.task, self._notes)
         except SgpError as error:
             raise SgpError(f"image {graph.image_id}: {error}") from error
         self._added.add(image)

@@ -8,8 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from sgp.data.graph_file import line_error, read_graphs
-from sgp.errors import SgpError, first_few
+from sgp.data.box_frames import FrameCheck, to_pixels
+from sgp.data.graph_file import graphs_by_id
+from sgp.data.input_settings import InputSettings
+from sgp.data.tang_predictions import TANG_FRAME, is_tang_file, read_tang
+from sgp.data.vocabularies import ABSENT, without_absent
+from sgp.errors import SgpError
 from sgp.evaluation.evaluator import MIN_IOU, iou
 from sgp.evaluation.ranking import Ranking, rank_graphs
 from sgp.files import atomic
@@ -46,46 +50,44 @@ def exported(rankings: Rankings, truth: Graphs, path: Path) -> Rankings:
             yield images, ranking
 
 
-def read_predictions(path: Path, truth: Graphs, task: Task) -> Iterator[tuple[int, SceneGraph]]:
-    """Stream a file's graphs for the images of `truth`, each with its index. Other images are counted and passed by."""
-    index = {image_id: position for position, image_id in enumerate(truth.image_ids)}
-    lines: dict[str, int] = {}
-    notes: Counter[str] = Counter()
-    for number, graph in read_graphs(path, truth.vocabulary):
-        if not graph.image_id:
-            raise line_error(path, number, "image_id is missing")
-        if lines.setdefault(graph.image_id, number) != number:
-            raise line_error(path, number, f"image {graph.image_id} is repeated from line {lines[graph.image_id]}")
-        if graph.image_id in index:
-            try:
-                graph = for_task(graph, truth, index[graph.image_id], task, notes)
-            except SgpError as error:
-                raise line_error(path, number, str(error)) from error
-            yield index[graph.image_id], graph
+def read_predictions(
+    path: Path, truth: Graphs, task: Task, settings: InputSettings | None = None
+) -> Iterator[tuple[int, SceneGraph]]:
+    """Stream a file's graphs for the images of `truth`, each with its index. Other images are counted and ignored.
 
-    others = [image_id for image_id in lines if image_id not in index]
-    if len(others) == len(lines):
-        raise SgpError(
-            f"{path} has none of the split's images: its ids are {first_few(lines, 3) or 'none'}, and the split's are "
-            f"{first_few(index, 3)}. Check split= and data.store="
-        )
-    if others:
-        log.warning("%s: %d images are not in the split, and were ignored: %s", path, len(others), first_few(others))
+    The file is in the graph format, unless it is named as Tang's custom predictions are.
+    """
+    settings = settings or InputSettings()
+    if is_tang_file(path):
+        graphs, frame = read_tang(path, truth, drop_unknown=settings.drop_unknown), settings.frame or TANG_FRAME
+    else:
+        graphs = graphs_by_id(path, truth, relations=True, drop_unknown=settings.drop_unknown)
+        frame = settings.frame or "pixels"
+    check = FrameCheck(str(path), frame, enabled=task == Task.SGDET and settings.frame is None)
+    notes: Counter[str] = Counter()
+    for where, image, graph in graphs:
+        given = truth[image]
+        check.add(graph, given)
+        try:
+            graph = for_task(to_pixels(graph, frame, given.size), given, task, notes)
+        except SgpError as error:
+            raise SgpError(f"{where}: {error}") from error
+        yield image, graph
+    check.finish()
     for note, count in notes.items():
         log.warning("%s: in %d images, %s", path, count, note)
 
 
-def for_task(graph: SceneGraph, truth: Graphs, image: int, task: Task, notes: Counter[str]) -> SceneGraph:
+def for_task(graph: SceneGraph, given: SceneGraph, task: Task, notes: Counter[str]) -> SceneGraph:
     """The graph with what the task gives in place of the file's copy of it."""
     if not len(graph.boxes):
         return graph
-    if task != Task.PREDCLS and graph.labels.min() == UNKNOWN:
-        raise SgpError(f"entities[{graph.labels.argmin()}].label is missing")
+    if task != Task.PREDCLS and UNKNOWN in graph.labels:
+        raise SgpError(f"entities[{(graph.labels == UNKNOWN).argmax()}].label is missing")
     if task != Task.PREDCLS and graph.label_scores is None:
         notes["the entities have no scores, so each counts as 1"] += 1
     if task == Task.SGDET:
-        return graph
-    given = truth[image]
+        return without_absent(graph)
     if len(graph.boxes) != len(given.boxes):
         raise SgpError(
             f"{task} is scored on the {len(given.boxes)} annotated boxes of image {given.image_id}, but the line has "
@@ -94,10 +96,18 @@ def for_task(graph: SceneGraph, truth: Graphs, image: int, task: Task, notes: Co
     if np.abs(graph.boxes - given.boxes).max() > 1:
         graph = _in_annotated_order(graph, given)
     if task == Task.SGCLS:
-        return replace(graph, boxes=given.boxes)
+        return _with_absent_as_wrong(replace(graph, boxes=given.boxes), given)
     if ((graph.labels != given.labels) & (graph.labels != UNKNOWN)).any():
         notes["labels differ from the annotated ones, which predcls uses instead"] += 1
-    return replace(graph, boxes=given.boxes, labels=given.labels, label_scores=None)
+    return without_absent(replace(graph, boxes=given.boxes, labels=given.labels, label_scores=None))
+
+
+def _with_absent_as_wrong(graph: SceneGraph, given: SceneGraph) -> SceneGraph:
+    """SGCls keeps every annotated box, so one with an unknown label loses its relations and gets a wrong label."""
+    absent, relations = graph.labels == ABSENT, graph.relations.copy()
+    relations[absent[relations[:, :2]].any(1), 2] = ABSENT
+    wrong = (given.labels + 1) % len(given.vocabulary.labels)
+    return without_absent(replace(graph, labels=np.where(absent, wrong, graph.labels), relations=relations))
 
 
 def _in_annotated_order(graph: SceneGraph, given: SceneGraph) -> SceneGraph:
@@ -111,7 +121,7 @@ def _in_annotated_order(graph: SceneGraph, given: SceneGraph) -> SceneGraph:
         raise SgpError(
             f"entities[{overlap[rows, position].argmin()}].box is none of the annotated boxes of image "
             f"{given.image_id}, which begin with {[round(x, 1) for x in given.boxes[0].tolist()]}. "
-            "Check the boxes' scale; for boxes of your own, use task=sgdet"
+            "Check the boxes' scale, which input.frame= sets; for boxes of your own, use task=sgdet"
         )
     order = position.argsort()
     return replace(

@@ -1,18 +1,19 @@
 """The data report: a page on which a wrong box convention or a skewed vocabulary shows before any training."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
+from markupsafe import escape
 
 from sgp.data.preprocess.summary import tables
 from sgp.data.store import Store
 from sgp.errors import SgpError
 from sgp.files import write_text
 from sgp.graph import Ints
-from sgp.reporting.drawing import data_uri, draw
 from sgp.reporting.pages import render
 
 SAMPLES = {"train": 2, "val": 1, "test": 1}
@@ -32,6 +33,25 @@ class Sample:
     drawing: str
 
 
+def refresh_report(store: Store, *, wanted: bool) -> Path | None:
+    """Write NAME.report.html beside the store, or only remove the report of the store that it replaced.
+
+    If that name is taken by the user's file or by another store's report, NAME.h5.report.html is used.
+    """
+    names = store.path.with_suffix(".report.html"), store.path.with_name(f"{store.path.name}.report.html")
+    for path in names:
+        if _is_report_of(path, store):
+            path.unlink()
+    if not wanted:
+        return None
+    if not (free := [path for path in names if not os.path.lexists(path)]):
+        raise SgpError(
+            f"the store was written, but its report would replace {names[1]}: move that, or set report=false"
+        )
+    write_report(store, free[0])
+    return free[0]
+
+
 def write_report(store: Store, path: Path) -> None:
     splits, vocabulary = store.splits, store.vocabulary
     frequencies = {
@@ -45,6 +65,12 @@ def write_report(store: Store, path: Path) -> None:
     write_text(path, page)
 
 
+def _is_report_of(path: Path, store: Store) -> bool:
+    """By the line under the template's heading, which has been the same in every release."""
+    line = f"<code>{escape(store.path.name)}</code>, read as <code>data="
+    return path.is_file() and line.encode() in path.read_bytes()
+
+
 def _frequencies(names: Sequence[str], indices: Mapping[str, Ints]) -> list[Frequency]:
     counts = np.column_stack([np.bincount(values, minlength=len(names)) for values in indices.values()])
     totals = counts.sum(1)
@@ -53,17 +79,19 @@ def _frequencies(names: Sequence[str], indices: Mapping[str, Ints]) -> list[Freq
 
 
 def _samples(store: Store, split: str) -> list[Sample]:
-    """A random few, preferring images that have a picture and a graph small enough to read."""
+    """A random few, preferring images that have a file and a graph small enough to read."""
+    from sgp.reporting.drawing import data_uri, draw  # matplotlib is slow to import
+
     graphs = store.splits[split]
     count = SAMPLES[split] if len(store.splits) > 1 else sum(SAMPLES.values())
     awkward = (graphs.relation_counts == 0) | (np.maximum(graphs.box_counts, graphs.relation_counts) > READABLE_ROWS)
     order = np.lexsort((np.random.default_rng(0).random(len(graphs)), awkward)).tolist()
-    pictured = list(islice((index for index in order if store.image_path(graphs.files[index])), count))
+    with_file = list(islice((index for index in order if store.image_path(graphs.files[index])), count))
     samples = []
-    for graph in (graphs[index] for index in pictured or order[:count]):
+    for graph in (graphs[index] for index in with_file or order[:count]):
         try:
-            picture, remark = store.picture(graph.file), graph.file if pictured else "no picture"
+            image, remark = store.image(graph.file), graph.file if with_file else "no image file"
         except SgpError as error:  # only its header has been read so far
-            picture, remark = None, str(error)
-        samples.append(Sample(f"{split}, image {graph.image_id} ({remark})", data_uri(draw(graph, picture))))
+            image, remark = None, str(error)
+        samples.append(Sample(f"{split}, image {graph.image_id} ({remark})", data_uri(draw(graph, image))))
     return samples

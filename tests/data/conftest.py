@@ -31,7 +31,7 @@ def server():
 @pytest.fixture(scope="session")
 def _standin(tmp_path_factory):
     folder = tmp_path_factory.mktemp("standin")
-    make_standin(folder, 20, pictures=True, captions=True)
+    make_standin(folder, 20, images=True, captions=True)
     return folder
 
 

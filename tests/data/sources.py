@@ -7,12 +7,14 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pytest
 from omegaconf import OmegaConf
 from PIL import Image
 
 from sgp.cli.launch import compose, plain
 from sgp.cli.preprocess import run
 from sgp.data.store import Store
+from sgp.errors import SgpError
 from tests.commands import sgp
 from tests.data.server import zipped
 
@@ -38,6 +40,13 @@ def refusal(source, root, *options):
     return outcome.error
 
 
+def failure(source, root, *options):
+    """As `refusal`, but quicker: the message of the error."""
+    with pytest.raises(SgpError) as error:
+        preprocess(source, root, *options)
+    return str(error.value)
+
+
 def events(store):
     """The summary's count of each event, over all splits."""
     return {event: sum(counts.values()) for event, counts in store.origin.summary["events"].items()}
@@ -48,7 +57,7 @@ def notes(store):
 
 
 def content(store):
-    """Everything that training sees, but for where the pictures are."""
+    """Everything that training sees, but for where the images are."""
     return {
         name: [(graph.image_id, graph.size, graph.boxes.tolist(), graph.triples()) for graph in graphs]
         for name, graphs in store.splits.items()
@@ -88,7 +97,7 @@ def coco_file(images, ids=(0, 1, 2), labels=LABELS, predicates=PREDICATES):
 
 
 def write_coco(root=Path("own"), **options):
-    """Eight training and two test images, with pictures, in Maelic's layout."""
+    """Eight training and two test images, with images, in Maelic's layout."""
     for split, images in (("train", range(8)), ("test", range(8, 10))):
         write_json(root / split / "_annotations.coco.json", coco_file(images, **options))
         for n in images:

@@ -5,6 +5,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from sgp.data.store import Store
+from sgp.errors import SgpError
 from sgp.graph import MAX_BOXES
 from tests.commands import ROOT, sgp
 from tests.data.sources import (
@@ -15,6 +16,7 @@ from tests.data.sources import (
     content,
     edited,
     events,
+    failure,
     notes,
     preprocess,
     refusal,
@@ -120,15 +122,20 @@ def fractions(file):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda file: file.pop("rel_annotations"), "['rel_annotations']: Field required"),
-        (lambda file: file["annotations"][1].update(bbox=[1, 2, 3]), "['annotations'][1]['bbox']"),
+        (lambda file: file.pop("rel_annotations"), "has 6 boxes but no relations; it needs"),
+        (
+            lambda file: file["annotations"][1].update(bbox=[1, 2, 3]),
+            "['annotations'][1]['bbox'] is [1, 2, 3], which has too few values",
+        ),
+        (lambda file: file["annotations"][1].pop("bbox"), "[1] has no 'bbox'; its keys are: id, image_id, category_id"),
+        (lambda file: file.update(images={}), "['images'] is {}, but it should be a list"),
         (lambda file: file["annotations"][1].update(bbox=[1, 2, 3, float("nan")]), "finite"),
         (lambda file: file["annotations"][1].update(category_id=9), "image 8 uses category 9"),
         (lambda file: file["annotations"][1].update(id=80), "two annotations of one image have the same id"),
         (lambda file: file["rel_annotations"][0].update(predicate_id=9), "image 8 uses predicate 9"),
         (lambda file: file["categories"][1].update(id=0), "both 'cat' and 'mat'"),
         (lambda file: file["images"].append(file["images"][0]), "lists an image id twice: 8"),
-        (lambda file: file["categories"][1].update(name=" "), "['categories'][1]['name']: Value error, ' ' is blank"),
+        (lambda file: file["categories"][1].update(name=" "), "['categories'][1]['name']: ' ' is blank"),
         (lambda file: file["images"][0].update(id="a\0b"), "['images'][0]['id']"),
         (crowd, f"past the limit of {MAX_BOXES}"),
         (fractions, "must be in pixels"),
@@ -138,11 +145,11 @@ def test_a_file_that_cannot_be_used_is_refused_with_the_cause(spoil, cause):
     write_coco()
     with edited(TEST) as file:
         spoil(file)
-    assert cause in refusal("coco", "own")
+    assert cause in failure("coco", "own")
 
 
 def test_a_folder_that_is_no_data_set_is_refused():
-    assert "has neither SPLIT/_annotations.coco.json nor rel.json" in refusal("coco", ".")
+    assert "has no SPLIT/_annotations.coco.json" in refusal("coco", ".")
     assert "data.root=absent is not a folder" in refusal("coco", "absent")
     write_coco()
     TEST.write_bytes(TEST.read_bytes()[:100])
@@ -150,23 +157,23 @@ def test_a_folder_that_is_no_data_set_is_refused():
 
 
 @pytest.mark.parametrize(("options", "size"), [((), (64, 48)), (("data.upright=false",), (48, 64))])
-def test_boxes_refer_to_the_upright_photograph_unless_told_otherwise(options, size):
+def test_boxes_refer_to_the_upright_image_unless_told_otherwise(options, size):
     write_coco()
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     Image.new("RGB", (48, 64)).save("own/test/8.jpg", exif=exif)
     store = preprocess("coco", "own", *options)
     graph = store.split("test")[0]
-    assert graph.size == store.picture(graph.file).size == size
+    assert graph.size == store.image(graph.file).size == size
 
 
-def test_annotations_without_pictures_train_without_a_backbone_only():
+def test_annotations_without_images_train_without_a_backbone_only():
     write_json(TRAIN, coco_file(range(8)))
-    assert "No pictures were found" in notes(preprocess("coco", "own"))
+    assert "No images were found" in notes(preprocess("coco", "own"))
     train = ["train", f"data.store={STORE}", "model=baseline", "trainer.epochs=1", "logger=none"]
     assert "has no pixels: use backbone=none" in sgp(*train, "backbone=tiny", check=False).error
     sgp(*train, "backbone=none", "run_dir=run")
-    assert "has no test split" in sgp("eval", "checkpoint=run", "logger=none", check=False).error
+    assert "preprocess it again with data.test=0.2" in sgp("eval", "checkpoint=run", "logger=none", check=False).error
 
 
 def test_reltr_relations_cite_positions_and_count_predicates_from_one():
@@ -192,7 +199,66 @@ def test_reltr_relations_cite_positions_and_count_predicates_from_one():
     assert "has no relations for val.json" in refusal("coco", root)
 
 
-def test_the_counts_of_the_vrd_photographs(samples):
+@pytest.mark.parametrize("box_format", ["xyxy", "cxcywh"])
+def test_boxes_in_another_format_stop_preprocessing_and_a_key_reads_them(box_format):
+    file, boxes = coco_file([1]), [[30, 20, 62, 46], [34, 30, 64, 48], [40, 22, 60, 44]]
+    for annotation, (x1, y1, x2, y2) in zip(file["annotations"], boxes, strict=True):
+        centred = [(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1]
+        annotation["bbox"] = centred if box_format == "cxcywh" else [x1, y1, x2, y2]
+    write_coco()
+    write_json(TEST, file)
+    error = failure("coco", "own")
+    assert "3 of 3 test boxes reach outside" in error and f"data.box_format={box_format}" in error
+    assert "3 of 3 test boxes reach outside" in notes(preprocess("coco", "own", "data.force=true"))
+    TRAIN.unlink()
+    assert preprocess("coco", "own", f"data.box_format={box_format}").split("test").boxes.tolist() == boxes
+
+
+def test_relations_that_cite_positions_stop_preprocessing_and_a_key_reads_them():
+    file = coco_file([1, 2])
+    for row in file["rel_annotations"]:
+        row.update(subject_id=row["subject_id"] % 10, object_id=row["object_id"] % 10)
+    write_json(TEST, file)
+    assert "set data.relation_ends=positions" in failure("coco", "own")
+    assert preprocess("coco", "own", "data.relation_ends=positions").split("test")[1].triples() == TRIPLES
+
+
+@pytest.mark.parametrize(
+    ("names", "first"),
+    [(PREDICATES, 0), (PREDICATES, 1), (("__background__", *PREDICATES), 1), (("N/A", *PREDICATES), 1)],
+)
+def test_a_list_of_predicates_counts_from_where_its_relations_do(names, first):
+    file = coco_file([1], ids=(first, first + 1, first + 2)) | {"rel_categories": names}
+    write_json(Path("maelic/mine.json"), file)
+    write_json(Path("reltr/test.json"), file)
+    write_json(Path("reltr/rel.json"), {"rel_categories": names, "test": {"1": [[0, 1, first], [2, 0, first + 1]]}})
+    for store in preprocess("coco", "maelic", "data.annotations.test=mine.json"), preprocess("coco", "reltr"):
+        assert (store.vocabulary.predicates[1:], store.split("test")[0].triples()) == (PREDICATES, TRIPLES)
+
+
+def test_a_cut_test_split_is_apart_from_the_others_and_outlasts_more_labelling():
+    tests = []
+    for count in (40, 50):
+        write_json(TRAIN, coco_file(range(count)))
+        splits = preprocess("coco", "own", "data.test=0.2").splits
+        assert sorted(int(each) for graphs in splits.values() for each in graphs.image_ids) == list(range(count))
+        tests.append(set(splits["test"].image_ids))
+    assert [len(test) for test in tests] == [8, 10] and len(tests[0] & tests[1]) >= 7
+    assert "data.test=0.2 was not applied" in notes(preprocess("coco", write_coco(), "data.test=0.2"))
+    assert "data.test=20" in failure("coco", "own", "data.test=20")
+
+
+def test_splits_that_repeat_file_names_never_get_each_others_images():
+    write_json(write_coco() / "test/_annotations.coco.json", coco_file([0]))
+    Image.new("RGB", (64, 48)).save("own/test/0.jpg")
+    preprocess("coco", "own")
+    for store in Store.open(STORE, images="own/train"), preprocess("coco", "own", "data.images=own/train"):
+        assert all(len(store.image_paths(split)) for split in ("train", "val"))
+        with pytest.raises(SgpError, match="1 of the 1 test images are not in"):
+            store.image_paths("test")
+
+
+def test_the_counts_of_the_vrd_images(samples):
     store = preprocess("coco", samples / "vrd-photos")
     assert {name: len(store.image_paths(name)) for name in store.splits} == {"train": 505, "val": 50, "test": 200}
     assert (len(store.vocabulary.labels), len(store.vocabulary.predicates) - 1) == (100, 70)

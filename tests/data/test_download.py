@@ -134,7 +134,7 @@ def test_a_named_folder_is_completed_only_on_request(server, standin):
     assert content(store) == expected
 
 
-def test_pictures_that_lie_elsewhere_are_not_downloaded(server, standin):
+def test_images_that_lie_elsewhere_are_not_downloaded(server, standin):
     sgp("preprocess", *publish(server, standin), f"data.images={standin}", "report=false")
     assert not [name for name, _ in server.requests if name.startswith("images")]
     assert Store.open(Path("data/vg150.h5")).image_paths("test")[0].is_relative_to(standin)

@@ -23,3 +23,11 @@ def test_the_report_has_samples_counts_and_frequencies_and_text_stays_text():
 
     preprocess("coco", root)
     assert not REPORT.exists()  # it described the store that was replaced
+
+
+def test_a_users_own_page_and_another_stores_report_are_left_alone():
+    REPORT.write_text("mine")
+    options = "preprocess", "data=shapes", "data.train=1", "data.val=0", "data.test=0"
+    assert "store.h5.report.html" in sgp(*options, f"data.store={STORE}").out
+    sgp(*options, "data.store=store.h5.old", "report=false")  # its report would be store.h5.report.html too
+    assert (REPORT.read_text(), Path("store.h5.report.html").exists()) == ("mine", True)

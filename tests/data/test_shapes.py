@@ -31,3 +31,8 @@ def test_a_scene_has_one_theme_and_two_boxes_that_give_it_away(shapes):
     for graph in Store.open(shapes).split("train"):
         assert len(set(graph.labels // 4)) == 1
         assert np.count_nonzero(graph.labels % 4 < 2) >= 2
+
+
+def test_a_share_for_test_is_taken_from_train():
+    sgp("preprocess", "data=shapes", "data.train=10", "data.val=1", "data.test=0.2", "data.store=s.h5", "report=false")
+    assert [len(graphs) for graphs in Store.open("s.h5").splits.values()] == [8, 1, 2]

@@ -13,7 +13,7 @@ from sgp.data.store import Store
 from tests.commands import sgp
 from tests.data.sources import STORE, content, edited, events, notes, preprocess, refusal, write_json
 
-SIZE_MISMATCH = "declared sizes that disagree with the picture (the picture wins)"
+SIZE_MISMATCH = "declared sizes that disagree with the image (the image wins)"
 
 
 def test_the_counts_and_two_boxes_of_the_authors_cut(samples):
@@ -101,17 +101,17 @@ def test_merged_and_unmerged_folders_are_alike(standin):
 
 
 @pytest.mark.parametrize("whole_folder", [True, False])
-def test_missing_pictures_are_named_before_any_training(standin, whole_folder):
+def test_missing_images_are_named_before_any_training(standin, whole_folder):
     graphs = preprocess("vg150", standin).split("train")
     graph = next(graph for graph in graphs if graph.file.startswith("VG_100K_2/"))
     shutil.rmtree(standin / "VG_100K_2") if whole_folder else (standin / graph.file).unlink()
-    assert f"train pictures are not in {standin} (ids {graph.image_id}" in notes(preprocess("vg150", standin))
+    assert f"train images are not in {standin} (ids {graph.image_id}" in notes(preprocess("vg150", standin))
     error = sgp("train", f"data.store={STORE}", "backbone=tiny", "logger=none", check=False).error
     assert f"are not in {standin}: {graph.image_id} ({graph.file})" in error
     assert not list(Path().rglob("*.pt"))
 
 
-def test_the_picture_wins_over_the_declared_size(standin):
+def test_the_image_wins_over_the_declared_size(standin):
     expected = content(preprocess("vg150", standin))
     image_id = int(expected["test"][0][0])
     with edited(standin / "image_data.json") as rows:
@@ -121,7 +121,7 @@ def test_the_picture_wins_over_the_declared_size(standin):
     assert events(store)[SIZE_MISMATCH] == 1
 
 
-def test_an_unreadable_picture_is_named(standin):
+def test_an_unreadable_image_is_named(standin):
     file = preprocess("vg150", standin).split("test").files[0]
     (standin / file).write_bytes(b"")
     assert f"{standin / file} cannot be read as an image" in refusal("vg150", standin)

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +10,14 @@ from hypothesis import strategies as st
 from sgp.data.preprocess.source import PreprocessStats
 from sgp.data.readers import vg_reference as reference
 from sgp.data.readers.vg_files import RegionsRecord, records
-from sgp.data.readers.vg_raw import ObjectsRecord, RelationshipsRecord
+from sgp.data.readers.vg_join import ObjectsRecord, RelationshipsRecord
 from sgp.data.readers.vg_steps import merge_boxes, normalize_name, parse_aliases
 from tests.commands import sgp
-from tests.data.sources import STORE, content, edited, events, notes, preprocess, refusal, write_json
+from tests.data.sources import STORE, content, edited, events, failure, notes, preprocess, refusal, write_json
 
 ROOT = Path("raw")
 OFFLINE = "data.download=false"
+URL = "https://cs.stanford.edu/people/rak248/VG_100K/{}.jpg"
 BOXES = [[10, 10, 50, 90], [60, 50, 90, 80], [20, 0, 40, 10]]
 TRIPLES = [("man", "near", "dog"), ("man", "near", "dog"), ("man", "wearing", "hat")]
 
@@ -38,7 +40,10 @@ def write_raw():
         relationships.append(
             {"id": n + 1, "relationships": [{"subject": s, "predicate": p, "object": o} for s, p, o in rows]}
         )
-    write_json(ROOT / "image_data.json", [{"image_id": n + 1, "width": 100, "height": 100} for n in range(10)])
+    write_json(
+        ROOT / "image_data.json",
+        [{"image_id": n, "width": 100, "height": 100, "url": URL.format(n)} for n in range(1, 11)],
+    )
     write_json(ROOT / "objects.json", objects)
     write_json(ROOT / "relationships.json", relationships)
     (ROOT / "object_alias.txt").write_text("dog,dogs\n")
@@ -79,6 +84,27 @@ def test_the_vocabulary_can_be_the_most_frequent_names():
     assert (vocabulary.labels, vocabulary.predicates[1:]) == (("dog", "hat", "man"), ("near",))
 
 
+def test_own_data_keeps_its_names_boxes_and_splits():
+    with edited(write_raw() / "image_data.json") as rows:
+        for row in rows:
+            row.update(url=None, split="test" if row["image_id"] == 1 else "train")
+    for path in ROOT.glob("*.txt"):
+        path.unlink()
+    store = preprocess("vg_raw", ROOT)
+    [graph] = store.split("test")
+    assert [store.vocabulary.labels[label] for label in graph.labels] == ["Man.", "man", "dogs", "bird", "gnome", "hat"]
+    assert (graph.image_id, len(graph.relations), graph.triples()[0]) == ("1", 7, ("Man.", "Next to", "dogs"))
+    assert store.origin.title == "raw"
+
+
+def test_other_classes_under_visual_genomes_rules_are_refused_with_the_keys():
+    for path in write_raw().glob("*s.json"):
+        path.write_text(re.sub(r'("names?": \[?")', r"\1my ", path.read_text()))
+    error = failure("vg_raw", ROOT, OFFLINE)
+    assert all(part in error for part in ("outside VG150's classes", "data.visual_genome=false", "data.labels=N"))
+    assert len(preprocess("vg_raw", ROOT, "data.visual_genome=false", "data.test=0.2").split("test")) == 2
+
+
 def test_files_in_different_orders_are_joined_by_id():
     expected = content(preprocess("vg_raw", write_raw(), OFFLINE))
     with edited(ROOT / "objects.json") as rows:
@@ -112,17 +138,17 @@ def test_aliases_are_downloaded_into_the_projects_folder_or_done_without(server)
 def test_a_bad_record_and_half_a_file_are_refused_by_place():
     with edited(path := write_raw() / "objects.json") as rows:
         del rows[4]["objects"][2]["w"]
-    assert f"{path}[4]['objects'][2]['w']: Field required" in refusal("vg_raw", ROOT, OFFLINE)
+    assert f"{path}[4]['objects'][2] has no 'w'" in refusal("vg_raw", ROOT, OFFLINE)
     path.write_bytes(path.read_bytes()[:500])
     assert f"{path} is not valid JSON" in refusal("vg_raw", ROOT, OFFLINE)
 
 
 @pytest.mark.parametrize(
-    ("raw", "tidied"),
+    ("raw", "normalised"),
     [(" T-Shirt ", "tshirt"), ("½ café…", "half cafe"), ("90°", "90 degree"), ("a . b .", "a  b "), ("É", "É")],
 )
-def test_names_are_tidied_by_the_published_rules(raw, tidied):
-    assert normalize_name(raw) == tidied
+def test_names_are_normalised_by_the_published_rules(raw, normalised):
+    assert normalize_name(raw) == normalised
 
 
 def test_an_alias_follows_earlier_lines_and_later_lines_win():
@@ -189,7 +215,7 @@ def test_an_image_without_a_size_is_refused():
     assert refusal("vg_raw", ROOT, OFFLINE).endswith("needs the image sizes: 3")
 
 
-def test_real_photographs_go_from_raw_files_to_figures(samples):
+def test_real_images_go_from_raw_files_to_figures(samples):
     store = preprocess("vg_raw", samples / "vg-raw-photos", OFFLINE, f"data.aliases={samples / 'vg150'}")
     read = store.origin.summary["read"]
     assert [read[kind]["all"] for kind in ("images", "boxes", "relations")] == [280, 4_922, 1_717]

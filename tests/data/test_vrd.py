@@ -17,14 +17,14 @@ def write_vrd():
     return ROOT
 
 
-def test_entities_are_distinct_ends_and_a_misnamed_photograph_is_found():
+def test_entities_are_distinct_ends_and_a_misnamed_image_is_found():
     (write_vrd() / "sg_test_images").mkdir()
     Image.new("RGB", (64, 48)).save(ROOT / "sg_test_images/d.jpg")
     store = preprocess("vrd", ROOT)
     boxes, triples = [[10, 5, 30, 20], [5, 20, 55, 40]], [("cat", "on", "mat"), ("mat", "under", "cat")]
     assert content(store)["test"] == [("d.png", (64, 48), boxes, triples)]
     assert [path.name for path in store.image_paths("test")] == ["d.jpg"]
-    assert events(store) == {"images without any annotation (dropped)": 1, "pictures missing (annotations kept)": 2}
+    assert events(store) == {"images without any annotation (dropped)": 1, "images missing (annotations kept)": 2}
 
 
 def test_an_id_past_the_lists_is_refused():

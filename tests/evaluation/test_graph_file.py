@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from sgp.data import graph_file
 from sgp.data.graph_file import read_graphs
+from sgp.data.input_settings import InputSettings
 from sgp.errors import SgpError
 from sgp.evaluation import predictions
 from sgp.evaluation.predictions import exported, ranked, read_predictions
@@ -17,7 +18,11 @@ from tests.evaluation.cases import VOCABULARY, packed, random_output, random_tru
 
 BOXES = np.array([[0, 0, 10, 20], [30, 5, 38.1, 9]], np.float32)
 TRUTH = Graphs.of(
-    VOCABULARY, [SceneGraph(VOCABULARY, BOXES, np.array([0, 2]), np.array([[0, 1, 2]]), image_id=i) for i in "678"]
+    VOCABULARY,
+    [
+        SceneGraph(VOCABULARY, BOXES, np.array([0, 2]), np.array([[0, 1, 2]]), image_id=i, size=(1000, 1000))
+        for i in "678"
+    ],
 )
 LINE = (
     '{"image_id": 7, "entities": [{"box": [0, 0, 10, 20], "label": "man", "score": 0.9}, '
@@ -26,9 +31,9 @@ LINE = (
 )
 
 
-def read(tmp_path, text, task=Task.SGCLS):
+def read(tmp_path, text, task=Task.SGCLS, **keys):
     (tmp_path / "p.jsonl").write_bytes(text.encode())
-    return list(read_predictions(tmp_path / "p.jsonl", TRUTH, task))
+    return list(read_predictions(tmp_path / "p.jsonl", TRUTH, task, InputSettings(**keys)))
 
 
 @pytest.mark.parametrize(
@@ -157,3 +162,60 @@ def test_a_file_is_streamed(tmp_path, monkeypatch):
     assert next(batches)[0].tolist() == [1]
     with pytest.raises(SgpError, match="line 2"):
         next(batches)
+
+
+UNKNOWN_LINES = "\n".join(
+    [LINE.replace('"man"', '"dog"'), LINE.replace(": 7", ": 6"), LINE.replace(": 7", ": 8").replace('"has"', '"eats"')]
+)
+
+
+def test_unknown_names_are_listed_together(tmp_path):
+    with pytest.raises(SgpError, match=r"line 1 and later: 2 unknown labels: 'dog', 'cow'; unknown predicate 'eats'"):
+        read(tmp_path, UNKNOWN_LINES.replace('"man"', '"cow"', 1))
+
+
+@pytest.mark.parametrize(
+    ("task", "labels", "relations"), [("sgdet", [2], 0), ("sgcls", [1, 2], 0), ("predcls", [0, 2], 1)]
+)
+def test_a_key_drops_unknown_names_and_earns_nothing_for_them(tmp_path, task, labels, relations):
+    first, second, third = (graph for _, graph in read(tmp_path, UNKNOWN_LINES, Task(task), drop_unknown=True))
+    assert (first.labels.tolist(), len(first.relations)) == (labels, relations)
+    assert (len(second.relations), len(third.relations), len(third.boxes)) == (1, 0, 2)
+
+
+def scaled(factor):
+    record = json.loads(LINE)
+    for entity in record["entities"]:
+        entity["box"] = [factor * value for value in entity["box"]]
+    return json.dumps(record)
+
+
+@pytest.mark.parametrize(("factor", "frame"), [(0.6, "600x1000"), (0.001, "fractions")])
+def test_sgdet_boxes_in_another_frame_are_caught_although_they_lie_in_the_image(tmp_path, factor, frame):
+    with pytest.raises(SgpError, match=f"not in pixels of the image.*input.frame=({frame}|592x592|640x640)"):
+        read(tmp_path, scaled(factor), Task.SGDET)
+    [(_, graph)] = read(tmp_path, scaled(factor), Task.SGDET, frame=frame)
+    np.testing.assert_allclose(graph.boxes, BOXES)
+
+
+def test_sgdet_boxes_outside_the_image_are_refused_unless_the_frame_is_stated(tmp_path):
+    with pytest.raises(SgpError, match="2 of 2 reach outside it"):
+        read(tmp_path, scaled(77), Task.SGDET)
+    assert len(read(tmp_path, scaled(77), Task.SGDET, frame="pixels")) == 1
+
+
+def test_tangs_predictions_are_matched_by_file_and_by_name(tmp_path):
+    info = {"idx_to_files": ["/x/9.jpg", "/x/7.jpg"], "ind_to_classes": ["__background__", "café", "man"]}
+    (tmp_path / "custom_data_info.json").write_text(
+        json.dumps(info | {"ind_to_predicates": ["__background__", "has", "on"]})
+    )
+    entry = {"bbox": (0.6 * BOXES).tolist(), "bbox_labels": [2, 1], "bbox_scores": [0.9, 0.8], "rel_pairs": [[0, 1]]}
+    entry |= {"rel_labels": [1], "rel_scores": [0.6], "rel_all_scores": [[0.1, 0.6, 0.3]]}
+    (path := tmp_path / "custom_prediction.json").write_text(json.dumps({"0": entry, "1": entry}))
+    [(image, graph)] = read_predictions(path, TRUTH, Task.SGDET)
+    assert (image, graph.triples()) == (1, [("man", "has", "café")])
+    assert graph.relation_scores.tolist() == pytest.approx([0.6, 0.3])
+    np.testing.assert_allclose(graph.boxes, BOXES)
+    path.write_text(json.dumps({"1": entry | {"rel_pairs": [[0, 2]]}}))
+    with pytest.raises(SgpError, match="rel_pairs cites a box"):
+        list(read_predictions(path, TRUTH, Task.SGDET))

@@ -1,17 +1,19 @@
 """Checking the records of a JSON file, so that a fault is named by its place."""
 
 import codecs
+import reprlib
 import unicodedata
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, BinaryIO, TypeVar
 
 import ijson
 from pydantic import AfterValidator, Field, GetPydanticSchema, TypeAdapter, ValidationError
 from tqdm import tqdm
 
-from sgp.errors import SgpError
+from sgp.errors import SgpError, first_few
 from sgp.files import read_json
 
 T = TypeVar("T")
@@ -23,27 +25,39 @@ def _storable(text: str) -> str:
     return text
 
 
-def _as_it_looks(name: str) -> str:
+def normalize_class(name: str) -> str:
     """Names that look alike are one class, whatever their spaces and however their accents are encoded."""
     return " ".join(unicodedata.normalize("NFC", name).split())
 
 
 Name = Annotated[str, Field(min_length=1), AfterValidator(_storable)]
-ClassName = Annotated[Name, AfterValidator(_as_it_looks)]
+ClassName = Annotated[Name, AfterValidator(normalize_class)]
 Id = Annotated[str, GetPydanticSchema(lambda _, schema: schema(int | Name)), AfterValidator(str)]  # 7 is "7"
 Coordinate = Annotated[float, Field(allow_inf_nan=False, gt=-1e7, lt=1e7)]  # float32 holds whole pixels up to here
 Side = Annotated[int, Field(ge=0, lt=10**7)]
+Score = Annotated[float, Field(ge=0, le=1)]
+Position = Annotated[int, Field(gt=-(2**31), lt=2**31)]  # in a list; one that is out of range is counted, not refused
+
+Box = tuple[Coordinate, Coordinate, Coordinate, Coordinate]
 
 _adapter = cache(TypeAdapter)
+_EXPECTED = {  # by the start of pydantic's name for a fault
+    "dict": "an object",
+    "list": "a list",
+    "tuple": "a list",
+    "int": "a whole number",
+    "float": "a number",
+    "finite": "a finite number",
+    "string_type": "text",
+    "bool": "true or false",
+}
 
 
 def checked(kind: type[T], value: Any, where: str) -> T:
     try:
         return _adapter(kind).validate_python(value)  # type: ignore[arg-type]
     except ValidationError as error:
-        first = error.errors(include_url=False)[0]
-        place = "".join(f"[{part!r}]" for part in first["loc"])
-        raise SgpError(f"{where}{place}: {first['msg']}") from error
+        raise SgpError(where + _fault(error, value)) from error
 
 
 def read_checked(kind: type[T], path: Path) -> T:
@@ -52,19 +66,50 @@ def read_checked(kind: type[T], path: Path) -> T:
     return checked(kind, read_json(path), str(path))
 
 
-def stream_checked(kind: type[T], path: Path) -> Iterator[T]:
-    """The items of a JSON list that may be too long for memory."""
-    with (
-        path.open("rb") as file,
-        tqdm(desc=path.name, total=path.stat().st_size, unit="B", unit_scale=True, delay=2, leave=False) as progress,
-    ):
+def stream_checked(kind: type[T], path: Path, key: str | None = None) -> Iterator[T]:
+    """The items of a JSON list that may be too long for memory: the whole file, or the list under its `key`."""
+    prefix, where = (f"{key}.item", f"{path}[{key!r}]") if key else ("item", str(path))
+    with _streaming(path, b"{" if key else b"[") as file:
+        for index, item in enumerate(ijson.items(file, prefix, use_float=True)):
+            yield checked(kind, item, f"{where}[{index}]")
+
+
+def stream_members(kind: type[T], path: Path) -> Iterator[tuple[str, T]]:
+    """The keys and values of a JSON object that may be too large for memory."""
+    with _streaming(path, b"{") as file:
+        for key, value in ijson.kvitems(file, "", use_float=True):
+            yield checked(Name, key, f"{path}: a key"), checked(kind, value, f"{path}[{key!r}]")  # type: ignore[arg-type]
+
+
+@contextmanager
+def _streaming(path: Path, opening: bytes) -> Iterator[BinaryIO]:
+    with path.open("rb") as file:
         start = file.read(1024)
-        if not start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"["):
-            raise SgpError(f"{path} is not a JSON list in UTF-8")
-        file.seek(start.index(b"["))
+        if not start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(opening):
+            raise SgpError(f"{path} is not a JSON {'list' if opening == b'[' else 'object'} in UTF-8")
+        file.seek(start.index(opening))
         try:
-            for index, item in enumerate(ijson.items(file, "item", use_float=True)):
-                yield checked(kind, item, f"{path}[{index}]")
-                progress.update(file.tell() - progress.n)
+            with tqdm.wrapattr(file, "read", path.stat().st_size, desc=path.name, delay=2, leave=False) as counted:
+                yield counted
         except (ijson.JSONError, UnicodeError) as error:
             raise SgpError(f"{path} is not valid JSON: {str(error).splitlines()[0]}") from error
+
+
+def _fault(error: ValidationError, value: Any) -> str:
+    """The place of the first fault in `value`, what is there, and what should be."""
+    first, place = error.errors(include_url=False)[0], ""
+    for part in first["loc"]:  # its last parts may name a missing key, or one of several allowed types
+        if not ((isinstance(value, dict) and part in value) or (isinstance(value, list) and part in range(len(value)))):
+            break
+        place, value = f"{place}[{part!r}]", value[part]
+    if first["type"] == "missing" and isinstance(value, dict):
+        return f"{place} has no {first['loc'][-1]!r}; its keys are: {first_few(value, 12) or 'none'}"
+    if first["type"] in ("missing", "too_long"):
+        return (
+            f"{place} is {reprlib.repr(value)}, which has too {'few' if first['type'] == 'missing' else 'many'} values"
+        )
+    if first["type"] == "value_error":
+        return f"{place}: {first['ctx']['error']}"
+    expected = next((f"be {name}" for kind, name in _EXPECTED.items() if first["type"].startswith(kind)), None)
+    shown = "null" if first["input"] is None else reprlib.repr(first["input"])
+    return f"{place} is {shown}, but it should {expected or first['msg'].partition('should ')[2] or first['msg']}"

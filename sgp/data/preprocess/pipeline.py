@@ -1,28 +1,41 @@
-"""From a source as it was read to a store."""
+"""From the `data` settings to a store."""
 
-from collections.abc import Iterator
+import inspect
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from sgp.data.preprocess.sanitize import clean
-from sgp.data.preprocess.source import ReaderOptions, Source
-from sgp.data.preprocess.splits import cut_val
+from sgp.data.preprocess.misreading import check_boxes, check_relations
+from sgp.data.preprocess.sanitize import sanitize
+from sgp.data.preprocess.source import ReaderOptions, Share, Source
+from sgp.data.preprocess.splits import cut_test, cut_val
 from sgp.data.preprocess.summary import count
-from sgp.data.store import Store, write_store
+from sgp.data.store import Store, check_replaceable, write_store
 from sgp.errors import SgpError
+from sgp.graph import Graphs
+from sgp.settings import call, typed
+
+SHARED_KEYS = ("_target_", "store", "images", "cache", "test", "force")  # the other keys are the reader's own
 
 
-def preprocess(source: Source, options: ReaderOptions) -> Store:
-    """Clean every split, cut val from train if there is none, and write the store."""
-    stats = options.stats
+def preprocess(reader: Callable[..., Source], data: Mapping[str, Any], seed: int) -> Store:
+    """Read a source with the settings under `data`, repair and split it, and write the store."""
+    settings = {key: value for key, value in data.items() if key not in SHARED_KEYS}
+    test = data.get("test")
+    if "test" in inspect.signature(reader).parameters:  # the reader makes its own test split, as `shapes` does
+        settings["test"], test = test, None
+    options = ReaderOptions(
+        store=typed(Path, data["store"], "data.store").expanduser(),
+        images=typed(Path | None, data.get("images"), "data.images"),
+        seed=seed,
+        test=typed(Share | None, test, "data.test"),
+        force=typed(bool, data.get("force", False), "data.force"),
+    )
+    check_replaceable(options.store)
+    source, stats = call(reader, options, settings=settings, key="data"), options.stats
     read = {name: graphs for name, graphs in source.splits.items() if len(graphs)}
-    if not read:
-        raise SgpError(f"{source.origin.title} has no images")
-    splits = {name: clean(graphs, name, stats) for name, graphs in read.items()}
-    if not any(len(graphs.relations) for graphs in splits.values()):
-        raise SgpError(f"{source.origin.title} has no relation between two of its boxes")
-    if "train" in splits and "val" not in splits:
-        splits |= cut_val(splits["train"], stats, options.seed)
-    stats.notes.extend(f"There is no {name} split." for name in ("train", "test") if name not in splits)
+    splits = _complete_splits(_repaired(read, source, options), options)
     stored = count(splits)
 
     def captions() -> Iterator[str]:
@@ -36,3 +49,26 @@ def preprocess(source: Source, options: ReaderOptions) -> Store:
     origin = replace(source.origin, summary=summary)
     write_store(options.store, vocabulary, splits, origin, source.images, captions())
     return Store.open(options.store)
+
+
+def _repaired(read: dict[str, Graphs], source: Source, options: ReaderOptions) -> dict[str, Graphs]:
+    splits = {name: sanitize(graphs, name, options.stats, source.advice) for name, graphs in read.items()}
+    check_boxes(read, options, source.advice)
+    check_relations(splits, options)
+    if not any(len(graphs.relations) for graphs in splits.values()):
+        boxes = sum(len(graphs.boxes) for graphs in splits.values())
+        raise SgpError(f"{source.origin.title} has {boxes:,} boxes but no relations; {source.advice.no_relations}")
+    return splits
+
+
+def _complete_splits(splits: dict[str, Graphs], options: ReaderOptions) -> dict[str, Graphs]:
+    notes = options.stats.notes
+    if options.test:
+        splits = cut_test(splits, options.test, options.stats, options.seed)
+    if "train" not in splits:
+        notes.append("There is no train split.")
+    elif "val" not in splits:
+        splits = splits | cut_val(splits["train"], options.stats, options.seed)
+    if "test" not in splits:
+        notes.append("There is no test split: data.test=0.2 cuts one.")
+    return splits

@@ -5,16 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from sgp.data.preprocess.source import PreprocessStats
+from sgp.data.preprocess.source import Advice, PreprocessStats
 from sgp.errors import SgpError, first_few
 from sgp.graph import MAX_BOXES, Floats, Graphs, starts
 
 MISSING_BOX = -1  # what a reader puts for the end of a relation that it cannot find
 
 
-def clean(graphs: Graphs, split: str, stats: PreprocessStats) -> Graphs:
+def sanitize(graphs: Graphs, split: str, stats: PreprocessStats, advice: Advice) -> Graphs:
     _refuse_unusable(graphs, split)
-    graphs = replace(_drop_loose_relations(graphs, split, stats), boxes=_sanitize_boxes(graphs, split, stats))
+    boxes = _sanitize_boxes(graphs, split, stats)
+    graphs = replace(_drop_loose_relations(graphs, split, stats, advice), boxes=boxes)
     subjects, objects = graphs.relation_ends.T
     rows = (subjects * MAX_BOXES + graphs.relations[:, 1]) * len(graphs.vocabulary.predicates) + graphs.relations[:, 2]
     stats.add("relations from a box to itself (kept)", split, np.count_nonzero(subjects == objects))
@@ -58,8 +59,8 @@ def _sanitize_boxes(graphs: Graphs, split: str, stats: PreprocessStats) -> Float
     return np.hstack([low, np.where(thin, low + 1, high)], dtype=np.float32)
 
 
-def _drop_loose_relations(graphs: Graphs, split: str, stats: PreprocessStats) -> Graphs:
+def _drop_loose_relations(graphs: Graphs, split: str, stats: PreprocessStats, advice: Advice) -> Graphs:
     kept = ~loose_relations(graphs)
-    stats.add("relations to a missing box (dropped)", split, np.count_nonzero(~kept))
+    stats.lose_relations("relations to a missing box (dropped)", split, np.count_nonzero(~kept), advice.relations)
     counts = np.bincount(graphs.relation_graph[kept], minlength=len(graphs))
     return replace(graphs, relations=graphs.relations[kept], relation_starts=starts(counts))

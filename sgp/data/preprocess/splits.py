@@ -3,6 +3,8 @@
 import numpy as np
 
 from sgp.data.preprocess.source import PreprocessStats
+from sgp.errors import SgpError
+from sgp.files import digest
 from sgp.graph import Graphs, Ints, starts
 
 MAX_VAL_IMAGES = 5_000
@@ -43,3 +45,23 @@ def cut_val(train: Graphs, stats: PreprocessStats, seed: int | None) -> dict[str
     how = "the first" if seed is None else f"at random (seed={seed}),"
     stats.notes.append(f"The val split was cut from train: {how} {count:,} of its {len(train):,} images.")
     return {"train": take(train, np.setdiff1d(np.arange(len(train)), val)), "val": take(train, val)}
+
+
+def cut_test(splits: dict[str, Graphs], share: float, stats: PreprocessStats, seed: int) -> dict[str, Graphs]:
+    """Move a share of the images that have a relation to test: from train or, without it, from val.
+
+    Images are drawn by a hash of their id, so the test split changes little when more images are labelled.
+    """
+    if "test" in splits:
+        stats.notes.append(f"data.test={share:g} was not applied: the source has its own test split.")
+        return splits
+    name = "train" if "train" in splits else "val"
+    graphs, candidates = splits[name], np.flatnonzero(splits[name].relation_counts).tolist()
+    if len(candidates) < 2:
+        raise SgpError(f"data.test={share:g} needs two {name} images with a relation, and there are {len(candidates)}")
+    count = int(np.clip(round(share * len(candidates)), 1, len(candidates) - 1))
+    test = np.sort(sorted(candidates, key=lambda index: digest(seed, graphs.image_ids[index]))[:count])
+    stats.notes.append(
+        f"The test split was cut from {name}: at random (seed={seed}), {count:,} of {len(graphs):,} images."
+    )
+    return splits | {name: take(graphs, np.setdiff1d(np.arange(len(graphs)), test)), "test": take(graphs, test)}

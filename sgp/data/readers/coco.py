@@ -1,198 +1,174 @@
 """COCO detection files with relations, in Maelic's layout (SGG-Benchmark) or RelTR's."""
 
-import contextlib
-import io
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import NotRequired
+from typing import Literal
 
 import numpy as np
-from pycocotools.coco import COCO
-from typing_extensions import TypedDict
 
 from sgp.data.preprocess.image_sizes import locate, measure
-from sgp.data.preprocess.json_files import ClassName, Coordinate, Id, Name, Side, read_checked
+from sgp.data.preprocess.layouts import SPLIT_NAMES
+from sgp.data.preprocess.misreading import stop_unless_forced
 from sgp.data.preprocess.sanitize import MISSING_BOX
-from sgp.data.preprocess.source import PreprocessStats, ReaderOptions, Source, folder
+from sgp.data.preprocess.source import Advice, PreprocessStats, ReaderOptions, Source, folder
+from sgp.data.readers.coco_layouts import NEEDS, Part, find_files, maelic_parts, names_by_id, reltr_parts
 from sgp.data.store import SPLITS, Origin
 from sgp.errors import SgpError
-from sgp.graph import NO_RELATION, Graphs, SceneGraph, Vocabulary
+from sgp.graph import NO_RELATION, Floats, Graphs, SceneGraph, Vocabulary
 
-ANNOTATIONS = "_annotations.coco.json"
-SPLIT_FOLDERS = {"train": "train", "valid": "val", "val": "val", "test": "test"}
 PLACEHOLDERS = ("__background__", NO_RELATION)  # listed by some files, but not classes
+ADVICE = Advice(
+    boxes="COCO's bbox is x, y, width, height in pixels. For corners, set data.box_format=xyxy; for centres, "
+    "data.box_format=cxcywh; for boxes drawn before or after an image's EXIF rotation, data.upright=false or true",
+    relations="data.relation_ends=ids or positions says how a relation cites the annotations of its image",
+    no_relations=NEEDS,
+)
+FROM_ZERO = "If predicate 0 is a real class, remove the background from rel_categories"
+
+BoxFormat = Literal["xywh", "xyxy", "cxcywh"]
+Ends = Literal["ids", "positions"]
 
 
-class Picture(TypedDict):
-    id: Id
-    file_name: NotRequired[Name | None]
-    width: NotRequired[Side | None]
-    height: NotRequired[Side | None]
+def read(
+    options: ReaderOptions,
+    *,
+    root: Path | None,
+    upright: bool | None,
+    box_format: BoxFormat,
+    relation_ends: Ends | None,
+    annotations: dict[Literal["train", "val", "test"], Path | None],
+) -> Source:
+    named: dict[str, Path] = {split: path for split in SPLITS if (path := annotations.get(split))}  # type: ignore[call-overload]
+    root = folder(root or next((path.parent for path in named.values()), None), "data.root")
+    files = {split: path if path.exists() else root / path for split, path in named.items()} or find_files(root)
+    stats, images, is_reltr = options.stats, options.images or root, (root / "rel.json").is_file()
+    parts = dict(reltr_parts(files, root / "rel.json", stats) if is_reltr else maelic_parts(files))
+    ends = relation_ends or ("positions" if is_reltr else "ids")
+    if relation_ends is None:
+        _check_ends(parts.values(), ends, options)
 
-
-class Annotation(TypedDict):
-    id: Id
-    image_id: Id
-    category_id: Id
-    bbox: tuple[Coordinate, Coordinate, Coordinate, Coordinate]  # x, y, width, height
-
-
-class Category(TypedDict):
-    id: Id
-    name: ClassName
-
-
-class Relation(TypedDict):
-    image_id: NotRequired[Id]
-    subject_id: Id
-    object_id: Id
-    predicate_id: Id
-
-
-class Detections(TypedDict):
-    images: list[Picture]
-    annotations: list[Annotation]
-    categories: list[Category]
-
-
-class MaelicFile(Detections):
-    rel_categories: list[Category]
-    rel_annotations: list[Relation]
-
-
-class RelTRFile(TypedDict):
-    rel_categories: list[ClassName]
-    train: NotRequired[dict[str, list[tuple[int, int, Id]]]]
-    val: NotRequired[dict[str, list[tuple[int, int, Id]]]]
-    test: NotRequired[dict[str, list[tuple[int, int, Id]]]]
-
-
-Rows = Mapping[str, list[tuple[int, int, str]]]  # by image id: two positions among its annotations, a predicate id
-
-
-@dataclass(frozen=True)
-class Part:
-    """One split, in terms that both layouts share."""
-
-    path: Path
-    coco: COCO
-    labels: dict[str, str]  # names by id
-    predicates: dict[str, str]
-    relations: Rows
-    folders: tuple[str, ...]  # where its pictures may be, under the images' folder
-
-
-def read(options: ReaderOptions, *, root: Path | None, upright: bool | None) -> Source:
-    root = folder(root, "data.root")
-    is_reltr = (root / "rel.json").is_file()
-    parts = dict(_reltr_parts(root) if is_reltr else _maelic_parts(root))
-    if not parts:
-        raise SgpError(f"{root} has neither SPLIT/{ANNOTATIONS} nor rel.json with SPLIT.json (train, val or test)")
-    vocabulary = Vocabulary.of(
-        _names(part.labels for part in parts.values()), _names(part.predicates for part in parts.values())
-    )
-    images = options.images or root
-    upright = not is_reltr if upright is None else upright  # RelTR's files hold Visual Genome's boxes
+    vocabulary = Vocabulary.of(_labels(parts.values(), stats), _names(part.predicates for part in parts.values()))
     splits = {
-        name: Graphs.of(vocabulary, _graphs(part, vocabulary, images, name, options.stats))
-        for name, part in parts.items()
+        split: Graphs.of(vocabulary, _graphs(part, vocabulary, box_format, ends, split, stats))
+        for split, part in parts.items()
     }
-    splits, found = measure(splits, images, options.stats, upright=upright)
-    return Source(splits, Origin("coco", root.resolve().name, upright=upright), found)
+    splits = {split: _located(splits, split, part.path, images, is_reltr=is_reltr) for split, part in parts.items()}
+    upright = not is_reltr if upright is None else upright  # RelTR's files hold Visual Genome's boxes
+    splits, image_folder = measure(splits, images, stats, upright=upright)
+    return Source(splits, Origin("coco", root.resolve().name, upright=upright), image_folder, advice=ADVICE)
 
 
-def _maelic_parts(root: Path) -> Iterator[tuple[str, Part]]:
-    if (root / "val" / ANNOTATIONS).is_file() and (root / "valid" / ANNOTATIONS).is_file():
-        raise SgpError(f"{root} has both val/ and valid/; keep one")
-    for name, split in SPLIT_FOLDERS.items():
-        if not (path := root / name / ANNOTATIONS).is_file():
-            continue
-        file = read_checked(MaelicFile, path)
-        coco = _index(file)
-        positions = {(image, box["id"]): n for image, boxes in coco.imgToAnns.items() for n, box in enumerate(boxes)}
-        ids_repeat = len(coco.anns) < len(file["annotations"])
-        if len(positions) < len(file["annotations"]):
-            raise SgpError(f"{path}: two annotations of one image have the same id, so relations to them are unclear")
-        relations = defaultdict(list)
-        for row in file["rel_annotations"]:
-            if ids_repeat and "image_id" not in row:
-                raise SgpError(f"{path}: annotation ids repeat between images, so each relation needs an image_id")
-            image = row.get("image_id") or coco.anns.get(row["subject_id"], {}).get("image_id", "")
-            subject, object_ = (
-                positions.get((image, end), MISSING_BOX) for end in (row["subject_id"], row["object_id"])
-            )
-            relations[image].append((subject, object_, row["predicate_id"]))
-        labels, predicates = _by_id(file["categories"], path), _by_id(file["rel_categories"], path)
-        yield split, Part(path, coco, labels, predicates, relations, folders=(name, ".", "images", f"{name}/images"))
-
-
-def _reltr_parts(root: Path) -> Iterator[tuple[str, Part]]:
-    relations = read_checked(RelTRFile, root / "rel.json")
-    predicates = {str(index): name for index, name in enumerate(relations["rel_categories"]) if index}
-    for split in SPLITS:
-        if not (path := root / f"{split}.json").is_file():
-            continue
-        if split not in relations:
-            raise SgpError(f"{root / 'rel.json'} has no relations for {path.name}")
-        file = read_checked(Detections, path)
-        rows = relations[split]  # type: ignore[literal-required]
-        folders = ("images", ".", "VG_100K", "VG_100K_2")
-        yield split, Part(path, _index(file), _by_id(file["categories"], path), predicates, rows, folders)
-
-
-def _index(file: Detections) -> COCO:
-    coco = COCO()  # given a path, it would read the file in the locale's encoding
-    coco.dataset = file
-    with contextlib.redirect_stdout(io.StringIO()):
-        coco.createIndex()
-    return coco
-
-
-def _by_id(categories: list[Category], path: Path) -> dict[str, str]:
-    names: dict[str, str] = {}
-    for category in categories:
-        if names.setdefault(category["id"], category["name"]) != category["name"]:
-            raise SgpError(
-                f"{path}: the id {category['id']} is both {names[category['id']]!r} and {category['name']!r}"
-            )
-    return names
-
-
-def _names(tables: Iterable[dict[str, str]]) -> list[str]:
+def _names(tables: Iterable[Mapping[str, str]]) -> list[str]:
     """Splits may number their classes differently, so a class is its name."""
     return list(dict.fromkeys(name for table in tables for name in table.values() if name not in PLACEHOLDERS))
 
 
+def _labels(parts: Iterable[Part], stats: PreprocessStats) -> list[str]:
+    """Without the super-category that Roboflow lists first, unless a box has it."""
+    tables, used, groups = [], set(), set()
+    for part in parts:
+        categories = part.coco.dataset["categories"]
+        tables.append(names_by_id(categories, part.path))
+        used |= {tables[-1].get(key) for key in part.coco.catToImgs}
+        parents = {str(category.get("supercategory")) for category in categories}
+        groups |= {each["name"] for each in categories if each.get("supercategory") == "none"} & parents
+    stats.notes.extend(
+        f"{name} is a super-category without boxes, so it is no class." for name in sorted(groups - used)
+    )
+    return [name for name in _names(tables) if name not in groups - used]
+
+
+def _positions(part: Part, image_id: str, ends: Ends) -> dict[str, int]:
+    """An image's annotations, by what its relations cite."""
+    annotations = part.coco.imgToAnns.get(image_id, ())
+    return {box["id"] if ends == "ids" else str(position): position for position, box in enumerate(annotations)}
+
+
+def _check_ends(parts: Iterable[Part], ends: Ends, options: ReaderOptions) -> None:
+    """Ids that are read as positions, or the reverse, turn the relations that survive into other triples."""
+    other: Ends = "ids" if ends == "positions" else "positions"
+    loose, total = {ends: 0, other: 0}, 0
+    for part in parts:
+        for image_id in part.relations.keys() & part.coco.imgs.keys():
+            total += len(rows := part.relations[image_id])
+            for reading in loose:
+                positions = _positions(part, image_id, reading)
+                loose[reading] += sum(s not in positions or o not in positions for s, o, _ in rows)
+    if loose[ends] > 10 * loose[other] and loose[ends] > total / 20:
+        stop_unless_forced(
+            f"{loose[ends]:,} of {total:,} relations cite a box that their image does not have",
+            f"They seem to cite annotation {other}, not {ends}: set data.relation_ends={other}",
+            options,
+        )
+
+
 def _graphs(
-    part: Part, vocabulary: Vocabulary, images: Path, split: str, stats: PreprocessStats
+    part: Part, vocabulary: Vocabulary, box_format: BoxFormat, ends: Ends, split: str, stats: PreprocessStats
 ) -> Iterator[SceneGraph]:
+    """Each graph's `file` is its `file_name`, which is yet to be located."""
+
     def lookup(kind: str, key: str, names: dict[str, str], indices: dict[str, int]) -> int:
         if names.get(key) not in indices:
             raise SgpError(f"{part.path}: image {image_id} uses {kind} {key}, which is not among the listed classes")
         return indices[names[key]]
 
-    for kind, rows in (("boxes", part.coco.imgToAnns), ("relations", part.relations)):
-        strays = sum(len(rows[image_id]) for image_id in rows if image_id not in part.coco.imgs)
-        stats.add(f"{kind} of an image that is not listed (dropped)", split, strays)
-    for picture in part.coco.dataset["images"]:
-        image_id, name = picture["id"], (picture.get("file_name") or "").replace("\\", "/")
-        annotations = part.coco.imgToAnns[image_id]
-        boxes = np.array([box["bbox"] for box in annotations]).reshape(-1, 4)
-        boxes[:, 2:] += boxes[:, :2]
-        labels = [lookup("category", box["category_id"], part.labels, vocabulary.label_index) for box in annotations]
-        relations = [
-            (subject, object_, lookup("predicate", predicate, part.predicates, vocabulary.predicate_index))
-            for subject, object_, predicate in part.relations.get(image_id, [])
-        ]
-        width, height = picture.get("width"), picture.get("height")
+    coco, label_names = part.coco, names_by_id(part.coco.dataset["categories"], part.path)
+    boxes, relations = (
+        sum(len(of[key]) for key in of if key not in coco.imgs) for of in (coco.imgToAnns, part.relations)
+    )
+    stats.add("boxes of an image that is not listed (dropped)", split, boxes)
+    cause = "A relation's image must be among the file's `images`, and its ends among the `annotations`"
+    stats.lose_relations("relations of an image that is not listed (dropped)", split, relations, cause)
+    for image in coco.dataset["images"]:
+        image_id, width, height = image["id"], image.get("width"), image.get("height")
+        annotations, positions = coco.imgToAnns[image_id], _positions(part, image_id, ends)
+        if len(positions) < len(annotations):
+            raise SgpError(
+                f"{part.path}: two annotations of one image have the same id, so relations to them are unclear"
+            )
+        cited = part.relations.get(image_id, [])
+        real = [row for row in cited if part.predicates.get(row[2]) not in PLACEHOLDERS]
+        stats.lose_relations(
+            "relations of the background predicate (dropped)", split, len(cited) - len(real), FROM_ZERO
+        )
+        labels = [lookup("category", box["category_id"], label_names, vocabulary.label_index) for box in annotations]
+        predicates = [lookup("predicate", p, part.predicates, vocabulary.predicate_index) for *_, p in real]
+        pairs = [[positions.get(end, MISSING_BOX) for end in row[:2]] for row in real]
         yield SceneGraph(
             vocabulary,
-            boxes,
+            _corners(np.array([box["bbox"] for box in annotations]).reshape(-1, 4), box_format),
             np.array(labels, np.int64),
-            np.array(relations, np.int64).reshape(-1, 3),
+            np.column_stack([np.reshape(pairs, (-1, 2)), predicates]).astype(np.int64),
             image_id=image_id,
-            file=name and locate(images, [Path(place, name).as_posix() for place in part.folders]),
+            file=(image.get("file_name") or "").replace("\\", "/"),
             size=(width, height) if width and height else None,
         )
+
+
+def _corners(boxes: Floats, box_format: BoxFormat) -> Floats:
+    if box_format == "xyxy":
+        return boxes
+    first = boxes[:, :2] - boxes[:, 2:] / 2 if box_format == "cxcywh" else boxes[:, :2]
+    return np.hstack([first, first + boxes[:, 2:]])
+
+
+def _located(splits: Mapping[str, Graphs], split: str, path: Path, images: Path, *, is_reltr: bool) -> Graphs:
+    """A split with the place of each file under `images`. `path` is its annotations."""
+    names = [name for name, meant in SPLIT_NAMES.items() if meant == split]
+    names += [path.stem.removeprefix("instances_")] if path.stem.startswith("instances_") else []
+    own = [
+        place
+        for name in sorted(names, key=lambda name: name != path.parent.name)
+        for place in (name, f"{name}/images", f"images/{name}")
+    ]
+    own = [place for place in own if place == own[0] or (images / place).is_dir()]
+    folders = ["images", ".", "VG_100K", "VG_100K_2", *own] if is_reltr else [*own, ".", "images"]
+    # If `images` is another split's folder, a file name that both splits use is that split's image.
+    owner = SPLIT_NAMES.get(images.resolve().name, split)
+    taken = set(splits[owner].files) if owner != split and owner in splits else set()
+    files = [
+        name and locate(images, [Path(place, name).as_posix() for place in (own if name in taken else folders)])
+        for name in splits[split].files
+    ]
+    return replace(splits[split], files=files)

@@ -17,7 +17,7 @@ from PIL import Image, ImageDraw
 from pydantic import Field
 from tqdm import tqdm
 
-from sgp.data.preprocess.source import ReaderOptions, Source
+from sgp.data.preprocess.source import ReaderOptions, Share, Source
 from sgp.data.store import SPLITS, Origin
 from sgp.graph import Graphs, Ints, SceneGraph, Vocabulary
 
@@ -69,24 +69,27 @@ LOOKS: dict[str, tuple[str, list[Stroke]]] = {
 LOOK_OF_LABEL = [look for first, second, _, _ in THEMES for look in (first, second, "disc", "triangle")]
 
 
-def read(options: ReaderOptions, *, train: Count, val: Count, test: Count) -> Source:
-    """The pictures go into a subfolder named by their content, so no run alters those of another store."""
+def read(options: ReaderOptions, *, train: Count, val: Count, test: Count | Share) -> Source:
+    """The images go into a subfolder named by their content, so no run alters those of another store."""
+    if 0 < test < 1:
+        test = max(round(test * train), min(train, 1))
+        train -= test
     graphs: dict[str, list[SceneGraph]] = {split: [] for split in SPLITS}
-    pictures, content = {}, hashlib.sha256()
-    for number, (split, count) in enumerate(zip(SPLITS, (train, val, test), strict=True)):
+    encoded, content = {}, hashlib.sha256()
+    for number, (split, count) in enumerate(zip(SPLITS, (train, val, int(test)), strict=True)):
         random = np.random.default_rng([options.seed, number])
         for index in tqdm(range(count), f"{split} scenes", delay=2, leave=False):
             graph = replace(_scene(random), image_id=f"{split}-{index:05}")
             graphs[split].append(graph)
-            pictures[graph.image_id] = _paint(graph, random)
-            content.update(graph.image_id.encode() + pictures[graph.image_id])
+            encoded[graph.image_id] = _paint(graph, random)
+            content.update(graph.image_id.encode() + encoded[graph.image_id])
 
     images, subfolder = options.images or options.store.with_suffix(".images"), content.hexdigest()[:12]
     (images / subfolder).mkdir(parents=True, exist_ok=True)
-    for image_id, picture in pictures.items():
+    for image_id, png in encoded.items():
         path = images / subfolder / f"{image_id}.png"
-        if not path.is_file() or path.read_bytes() != picture:
-            path.write_bytes(picture)
+        if not path.is_file() or path.read_bytes() != png:
+            path.write_bytes(png)
 
     def captions(image_ids: Set[str]) -> Iterator[str]:
         return (caption for graph in graphs["train"] if graph.image_id in image_ids for caption in _captions(graph))
@@ -139,17 +142,18 @@ def _scatter(count: int, random: np.random.Generator, tries: int = 60) -> Ints:
 
 
 def _paint(graph: SceneGraph, random: np.random.Generator) -> bytes:
-    picture = Image.new("RGB", (SIZE, SIZE), tuple(random.integers(20, 56, size=3).tolist()))
+    image = Image.new("RGB", (SIZE, SIZE), tuple(random.integers(20, 56, size=3).tolist()))
     for (x1, y1, x2, _), label in zip(graph.boxes.astype(int).tolist(), graph.labels, strict=True):
         look = LOOK_OF_LABEL[label]
-        picture.paste(LOOKS[look][0], (x1, y1), _mask(look, x2 - x1))
+        image.paste(LOOKS[look][0], (x1, y1), silhouette(look, x2 - x1))
     file = io.BytesIO()
-    picture.save(file, "PNG", compress_level=1)
+    image.save(file, "PNG", compress_level=1)
     return file.getvalue()
 
 
 @cache
-def _mask(look: str, side: int) -> Image.Image:
+def silhouette(look: str, side: int) -> Image.Image:
+    """The mask of one of `LOOKS` in a square box."""
     mask = Image.new("L", (101, 101))
     for method, points, paint in LOOKS[look][1]:
         method(ImageDraw.Draw(mask), points, fill=255 * paint)

@@ -1,4 +1,4 @@
-"""Xu et al.'s released VG150 files, decoded and split as Neural Motifs and Tang's benchmark do."""
+"""Xu et al.'s VG150 files, split as Neural Motifs and Tang's benchmark do; and other data in their layout."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-import h5py
 import numpy as np
 from typing_extensions import TypedDict
 
@@ -15,16 +14,16 @@ from sgp.data.preprocess.image_sizes import measure
 from sgp.data.preprocess.json_files import ClassName, read_checked
 from sgp.data.preprocess.sanitize import loose_relations
 from sgp.data.preprocess.source import PreprocessStats, ReaderOptions, Source
-from sgp.data.preprocess.splits import cut_val, run_rows, take
+from sgp.data.preprocess.splits import cut_val, take
 from sgp.data.preprocess.summary import count
 from sgp.data.readers import vg_reference as reference
-from sgp.data.readers.vg_files import Folder
+from sgp.data.readers.vg_files import Folder, without_corrupt
+from sgp.data.readers.vg_hdf5 import ADVICE, FRAME, BoxFormat, read_columns
 from sgp.data.store import Origin
 from sgp.errors import SgpError
-from sgp.graph import Floats, Graphs, Ints, Vocabulary, starts
+from sgp.graph import Floats, Graphs, Vocabulary
 
-FRAME = 1024  # the longer side of every image, in the file's boxes
-SPLIT_CODES = {"train": 0, "test": 2}
+SPLIT_CODES = {"train": 0, "val": 1, "test": 2}  # the released file has no val
 
 Val = Literal["first", "random"]
 
@@ -35,30 +34,39 @@ class Dictionary(TypedDict):
 
 
 def read(
-    options: ReaderOptions, *, root: Path | None, download: bool | None, val: Val, files: dict[str, Remote]
+    options: ReaderOptions,
+    *,
+    root: Path | None,
+    download: bool | None,
+    val: Val,
+    box_format: BoxFormat,
+    split_array: str | None,
+    files: dict[str, Remote],
 ) -> Source:
     folder, stats = Folder.open(options, root, download, files), options.stats
     path = folder.require("graphs", "the boxes and relations")
     vocabulary = _vocabulary(folder.require("dictionary", "the class names"))
-    rows, codes = _rows(path, folder.image_list(vocabulary))
-    stats.add("rows in neither train nor test (dropped)", count=np.isin(codes, (0, 2), invert=True).sum())
+    columns = read_columns(path, vocabulary, box_format, split_array, options)
+    rows = replace(_image_list(folder, vocabulary, len(columns.split), path), **columns.graphs)
+    unused = np.isin(columns.split, list(SPLIT_CODES.values()), invert=True)
+    stats.add("rows in no split (dropped)", count=unused.sum())
 
-    members = {name: codes == code for name, code in SPLIT_CODES.items()}
+    members = {name: columns.split == code for name, code in SPLIT_CODES.items()}
     whole = count({name: take(rows, np.flatnonzero(member)) for name, member in members.items() if member.any()})
     stats.read.update((kind, Counter(counts)) for kind, counts in whole.items())
-    splits = keep_related(rows, members, stats)
-    splits, images = measure(splits, folder.images, stats, upright=False)
-    splits = {name: replace(graphs, boxes=_to_pixels(graphs)) for name, graphs in splits.items()}
-    test_ids = [rows.image_ids[row] for row in np.flatnonzero(members["test"]).tolist()]
-    comparable = _is_released(splits, test_ids, stats)
-
+    splits, images = measure(keep_related(rows, members, stats), folder.images, stats, upright=False)
     units = "pixels"
-    for name, graphs in splits.items():
-        if unsized := np.count_nonzero(graphs.sizes[:, 0] == 0):
-            stats.add(f"images of unknown size (boxes stay on the {FRAME} scale)", name, unsized)
-            units = f"pixels; where an image's size is unknown, its longer side counts as {FRAME}"
+    if box_format == "cxcywh_1024":
+        splits = {name: replace(graphs, boxes=_to_pixels(graphs)) for name, graphs in splits.items()}
+        for name, graphs in splits.items():
+            if unsized := np.count_nonzero(graphs.sizes[:, 0] == 0):
+                stats.add(f"images of unknown size (boxes stay on the {FRAME} scale)", name, unsized)
+                units = f"pixels; where an image's size is unknown, its longer side counts as {FRAME}"
+
+    test_ids = [rows.image_ids[row] for row in np.flatnonzero(members["test"]).tolist()]
+    comparable = _is_released(splits, test_ids, stats) and box_format == "cxcywh_1024"
     origin = Origin("vg150", "VG150" if comparable else "VG150-like", box_units=units, comparable=comparable)
-    return Source(with_val(splits, val, options), origin, images, folder.captions)
+    return Source(with_val(splits, val, options), origin, images, folder.captions, ADVICE)
 
 
 def keep_related(rows: Graphs, members: dict[str, np.ndarray], stats: PreprocessStats) -> dict[str, Graphs]:
@@ -70,7 +78,7 @@ def keep_related(rows: Graphs, members: dict[str, np.ndarray], stats: Preprocess
 
 
 def with_val(splits: dict[str, Graphs], val: Val, options: ReaderOptions) -> dict[str, Graphs]:
-    if len(splits["train"]) < 2:
+    if len(splits["train"]) < 2 or splits.get("val"):
         return splits
     return splits | cut_val(splits["train"], options.stats, options.seed if val == "random" else None)
 
@@ -86,45 +94,21 @@ def _vocabulary(path: Path) -> Vocabulary:
     return Vocabulary.of(in_order(dictionary["label_to_idx"]), in_order(dictionary["predicate_to_idx"]))
 
 
-def _rows(path: Path, listed: Graphs) -> tuple[Graphs, Ints]:
-    """Every row of the file as a graph in the 1024 frame, and its [G] split code. Row g is image g of `listed`."""
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            codes = file["split"][()]
-            (first_box, box_counts), (first_relation, relation_counts) = _runs(file, "box"), _runs(file, "rel")
-            box_rows, relation_rows = run_rows(first_box, box_counts), run_rows(first_relation, relation_counts)
-            boxes, labels = file[f"boxes_{FRAME}"][()][box_rows], file["labels"][()].ravel()[box_rows] - 1
-            ends = file["relationships"][()][relation_rows] - np.repeat(first_box, relation_counts)[:, None]
-            predicates = file["predicates"][()].ravel()[relation_rows]
-    except (OSError, KeyError, IndexError, ValueError) as error:
-        raise SgpError(f"{path} is not a whole file in Xu et al.'s layout: {error}") from error
-    if len(codes) != len(listed):
+def _image_list(folder: Folder, vocabulary: Vocabulary, rows: int, path: Path) -> Graphs:
+    """The image of each row. Visual Genome's own file has no rows for its four corrupt images; other files do."""
+    stats = folder.options.stats
+    if not folder.find("image_data") and vocabulary != reference.VOCABULARY:
+        stats.notes.append("There is no image_data.json to name each row's image, so the ids are row numbers, from 0.")
+        return replace(folder.image_list({str(row): {} for row in range(rows)}, vocabulary), files=[""] * rows)
+    listed = folder.image_records()
+    if len(listed) != rows:
+        listed = without_corrupt(listed, stats)
+    if len(listed) != rows:
         raise SgpError(
-            f"{path} has {len(codes):,} rows, but image_data.json lists {len(listed):,} images besides the corrupt "
+            f"{path} has {rows:,} rows, but image_data.json lists {len(listed):,} images besides the corrupt "
             "ones. They are matched by position, so both must come from the same release"
         )
-    vocabulary = listed.vocabulary
-    if not (
-        np.isin(labels, range(len(vocabulary.labels))).all()
-        and np.isin(predicates, range(1, len(vocabulary.predicates))).all()
-    ):
-        raise SgpError(f"{path} uses class ids that its dictionary does not have")
-    corners = np.trunc(boxes[:, :2] - boxes[:, 2:] / 2)  # from centre and size; the references do this in integers
-    graphs = replace(
-        listed,
-        box_starts=starts(box_counts),
-        boxes=np.hstack([corners, corners + boxes[:, 2:]]),
-        labels=labels,
-        relation_starts=starts(relation_counts),
-        relations=np.column_stack([ends, predicates]),
-    )
-    return graphs, codes
-
-
-def _runs(file: h5py.File, kind: str) -> tuple[Ints, Ints]:
-    """[G] first rows and [G] lengths. The file's ranges are inclusive, and any negative number marks an empty one."""
-    first, last = (file[f"img_to_{end}_{kind}"][()].astype(np.int64) for end in ("first", "last"))
-    return first, np.where(first < 0, 0, last - first + 1)
+    return folder.image_list(listed, vocabulary)
 
 
 def _to_pixels(graphs: Graphs) -> Floats:
@@ -134,10 +118,13 @@ def _to_pixels(graphs: Graphs) -> Floats:
 
 def _is_released(splits: dict[str, Graphs], test_ids: Sequence[str], stats: PreprocessStats) -> bool:
     """Whether the test split is the benchmark's. `test_ids` include the images without a relation."""
+    if splits["test"].vocabulary != reference.VOCABULARY:
+        stats.notes.append("Not comparable with published VG150 results: other classes.")
+        return False
 
     def mismatch(name: str, expected: reference.Counts) -> str:
-        graphs = splits[name]
-        found = reference.Counts(len(graphs), len(graphs.boxes), len(graphs.relations))
+        parts = [splits[name], splits["val"]] if name == "train" else [splits[name]]
+        found = reference.Counts(*np.sum([(len(g), len(g.boxes), len(g.relations)) for g in parts], axis=0).tolist())
         pairs = zip(found._fields, found, expected, strict=True)
         return ", ".join(f"{have:,} {name} {kind} (not {want:,})" for kind, have, want in pairs if have != want)
 
@@ -148,7 +135,6 @@ def _is_released(splits: dict[str, Graphs], test_ids: Sequence[str], stats: Prep
     checks = {
         mismatch("test", reference.COUNTS["test"]): True,
         "other test image ids": reference.ids_digest(test_ids) != reference.TEST_IDS_DIGEST,
-        "other classes": test.vocabulary != reference.VOCABULARY,
         "relations to missing boxes": loose_relations(test).any(),
     }
     if faults := "; ".join(fault for fault, found in checks.items() if fault and found):

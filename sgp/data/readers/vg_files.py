@@ -1,4 +1,4 @@
-"""A Visual Genome folder, as both of its readers see it: what to download, the image list, pictures and captions."""
+"""A Visual Genome folder, as both of its readers see it: what to download, the image list, images and captions."""
 
 import os
 from collections.abc import Iterator, Mapping, Set
@@ -10,14 +10,17 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from sgp.data.download import Remote, fetch
+from sgp.data.images import IMAGE_SUFFIXES
+from sgp.data.preprocess.image_sizes import locate
 from sgp.data.preprocess.json_files import Id, Side, stream_checked
+from sgp.data.preprocess.layouts import unknown_layout
 from sgp.data.preprocess.source import PreprocessStats, ReaderOptions, folder
 from sgp.errors import SgpError
 from sgp.graph import Graphs, Vocabulary
 
 HOME = Path("data/visual_genome")
 CORRUPT_IDS = ("1592", "1722", "4616", "4617")  # left out of VG-SGG.h5, and by everyone since
-PICTURE_FOLDERS = ("VG_100K", "VG_100K_2", "images", ".", "images/VG_100K", "images/VG_100K_2", "images2/VG_100K_2")
+IMAGE_FOLDERS = ("VG_100K", "VG_100K_2", "images", ".", "images/VG_100K", "images/VG_100K_2", "images2/VG_100K_2")
 ARCHIVES = ("images", "images2")
 NAMES = {  # by key in `data.files`; the first is the name of a download
     "graphs": ("VG-SGG.h5", "VG-SGG-with-attri.h5"),
@@ -42,6 +45,9 @@ class Record(TypedDict):
 
 class ImageRecord(Record):
     url: NotRequired[str | None]
+    file_name: NotRequired[str | None]
+    filename: NotRequired[str | None]
+    split: NotRequired[str | int | None]
     width: NotRequired[Side | None]
     height: NotRequired[Side | None]
 
@@ -86,8 +92,8 @@ class Folder:
             raise SgpError(f"data.files.{min(unknown)} is not a key; the choices are: {', '.join(NAMES)}")
         self = cls(root or HOME, remotes, root is None if download is None else download, options)
         if self.download:
-            has_pictures = options.images is not None or bool(self._pictures())
-            self._fetch([key for key in remotes if not (has_pictures and key in ARCHIVES)])
+            has_images = options.images is not None or bool(self._image_files())
+            self._fetch([key for key in remotes if not (has_images and key in ARCHIVES)])
         folder(self.root, "data.root")
         return self
 
@@ -101,25 +107,25 @@ class Folder:
     def require(self, key: str, purpose: str) -> Path:
         if path := self.find(key):
             return path
-        raise SgpError(f"{self.root} has no {NAMES[key][0]}, which gives {purpose}: add it, or set data.download=true")
+        raise unknown_layout(self.root, f"{NAMES[key][0]}, which gives {purpose}", "add it, or set data.download=true")
 
-    def image_list(self, vocabulary: Vocabulary) -> Graphs:
-        """The images of image_data.json in its order, less the corrupt ones, as graphs without boxes."""
-        path, stats = self.require("image_data", "the image sizes and order"), self.options.stats
-        listed = dict(records(ImageRecord, path, stats))
-        corrupt = [listed.pop(image_id) for image_id in CORRUPT_IDS if image_id in listed]
-        stats.add("images known to be corrupt (dropped)", count=len(corrupt))
-        pictures = self._pictures()
-        if self.download and self.options.images is None and listed.keys() - pictures.keys():
+    def image_records(self) -> dict[str, ImageRecord]:
+        """The records of image_data.json by image id, in its order."""
+        return dict(records(ImageRecord, self.require("image_data", "the image sizes and order"), self.options.stats))
+
+    def image_list(self, listed: Mapping[str, ImageRecord], vocabulary: Vocabulary) -> Graphs:
+        """The listed images as graphs without boxes."""
+        present = self._image_files()
+        if self.download and self.options.images is None and any(f"{each}.jpg" not in present for each in listed):
             self._fetch(list(ARCHIVES))
-            pictures = self._pictures()
+            present = self._image_files()
         sizes = np.array([(row.get("width") or 0, row.get("height") or 0) for row in listed.values()], np.int64)
         sizes = sizes.reshape(-1, 2)
         no_rows = np.zeros(len(listed) + 1, np.int64)
         return Graphs(
             vocabulary,
             image_ids=list(listed),
-            files=[pictures.get(image_id) or _usual_file(image_id, row) for image_id, row in listed.items()],
+            files=[self._file(image_id, row, present) for image_id, row in listed.items()],
             sizes=sizes * sizes.all(1, keepdims=True),
             box_starts=no_rows,
             boxes=np.empty((0, 4), np.float32),
@@ -137,21 +143,43 @@ class Folder:
     def _fetch(self, keys: list[str]) -> None:
         fetch({NAMES[key][0]: self.remotes[key] for key in keys if not self.find(key)}, self.root)
 
-    def _pictures(self) -> dict[str, str]:
-        """Files by image id, whether or not the two archives were merged."""
+    def _image_files(self) -> dict[str, str]:
+        """Files by name, with the suffix in lower case, whether or not the two archives were merged."""
         return {
-            entry.name.removesuffix(".jpg"): PurePosixPath(place, entry.name).as_posix()
-            for place in reversed(PICTURE_FOLDERS)
+            _lower_suffix(entry.name): PurePosixPath(place, entry.name).as_posix()
+            for place in reversed(IMAGE_FOLDERS)
             if (self.images / place).is_dir()
             for entry in os.scandir(self.images / place)
-            if entry.name.endswith(".jpg")
+            if entry.name.lower().endswith(IMAGE_SUFFIXES)
         }
+
+    def _file(self, image_id: str, record: ImageRecord, present: Mapping[str, str]) -> str:
+        """The record's own file name; or else the name in its address, or its id with any suffix."""
+        if own := (record.get("file_name") or record.get("filename") or "").replace("\\", "/"):
+            return locate(self.images, [PurePosixPath(place, own).as_posix() for place in (".", *IMAGE_FOLDERS)])
+        url = record.get("url") or ""
+        named = "" if from_visual_genome(record) else _lower_suffix(url.rpartition("/")[2])
+        names = [named] if named.endswith(IMAGE_SUFFIXES) else []
+        names += [image_id + suffix for suffix in ("", *IMAGE_SUFFIXES)]
+        unpacked = f"{'VG_100K_2' if '/VG_100K_2/' in url else 'VG_100K'}/{image_id}.jpg"  # where a download puts it
+        return next((present[name] for name in names if name in present), unpacked)
+
+
+def from_visual_genome(record: ImageRecord) -> bool:
+    """Whether an image has one of the addresses that Visual Genome's own image_data.json gives."""
+    return "stanford.edu/" in (record.get("url") or "")
+
+
+def without_corrupt(listed: Mapping[str, ImageRecord], stats: PreprocessStats) -> dict[str, ImageRecord]:
+    kept = {image_id: record for image_id, record in listed.items() if image_id not in CORRUPT_IDS}
+    stats.add("images known to be corrupt (dropped)", count=len(listed) - len(kept))
+    return kept
 
 
 def _image_id(record: Record) -> str | None:
     return record.get("image_id") or record.get("id")
 
 
-def _usual_file(image_id: str, record: ImageRecord) -> str:
-    """Where a missing picture will be once its archive is unpacked."""
-    return f"{'VG_100K_2' if '/VG_100K_2/' in (record.get('url') or '') else 'VG_100K'}/{image_id}.jpg"
+def _lower_suffix(name: str) -> str:
+    stem, dot, suffix = name.rpartition(".")
+    return stem + dot + suffix.lower()

@@ -1,4 +1,4 @@
-"""Xu et al.'s rules for tidying Visual Genome's names and for merging its duplicate boxes."""
+"""Xu et al.'s rules for normalising Visual Genome's names and for merging its duplicate boxes."""
 
 import string
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from sgp.graph import Floats, Ints
 MIN_AREA_SHARE = 0.002  # of the image, for a box to be kept
 SAME_BOX, SAME_THING = 0.9, 0.6  # overlaps past which boxes merge: whatever their names, and if named alike
 
-_TIDY = str.maketrans(
+_REPLACEMENTS = str.maketrans(
     {"½": "half", "¢": "cent", "ç": "c", "û": "u", "é": "e", "è": "e", "°": " degree"}
     | dict(zip(string.ascii_uppercase, string.ascii_lowercase, strict=True))
     | dict.fromkeys(string.punctuation + "—™…\0", "")
@@ -19,7 +19,7 @@ _TIDY = str.maketrans(
 
 def normalize_name(name: str) -> str:
     """Spaces are trimmed first and never collapsed; the alias files count on that."""
-    return name.strip(" ").translate(_TIDY)
+    return name.strip(" ").translate(_REPLACEMENTS)
 
 
 def parse_aliases(lines: Iterable[str]) -> dict[str, str]:

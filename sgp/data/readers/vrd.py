@@ -1,4 +1,4 @@
-"""The Visual Relationship Detection data set (Lu et al., 2016), with or without its photographs."""
+"""The Visual Relationship Detection data set (Lu et al., 2016), with or without its images."""
 
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -8,16 +8,19 @@ from pydantic import NonNegativeInt
 from typing_extensions import TypedDict
 
 from sgp.data.preprocess.image_sizes import locate, measure
-from sgp.data.preprocess.json_files import ClassName, Coordinate, Name, Side, read_checked
-from sgp.data.preprocess.source import ReaderOptions, Source, folder
-from sgp.data.store import Origin
+from sgp.data.preprocess.json_files import Box, ClassName, Name, Side, read_checked
+from sgp.data.preprocess.layouts import unknown_layout
+from sgp.data.preprocess.source import Advice, ReaderOptions, Source, folder
+from sgp.data.store import SPLITS, Origin
 from sgp.errors import SgpError
 from sgp.graph import Graphs, SceneGraph, Vocabulary
+
+ADVICE = Advice(boxes="In VRD's layout, `bbox` is ymin, ymax, xmin, xmax, in pixels")
 
 
 class End(TypedDict):
     category: NonNegativeInt
-    bbox: tuple[Coordinate, Coordinate, Coordinate, Coordinate]  # ymin, ymax, xmin, xmax
+    bbox: Box  # ymin, ymax, xmin, xmax
 
 
 class Relation(TypedDict):
@@ -33,11 +36,13 @@ class Size(TypedDict):
 
 def read(options: ReaderOptions, *, root: Path | None) -> Source:
     root = folder(root, "data.root")
+    if not (present := [split for split in SPLITS if (root / f"annotations_{split}.json").is_file()]):
+        raise unknown_layout(root, "annotations_train.json or annotations_test.json")
     labels, predicates = (read_checked(list[ClassName], root / name) for name in ("objects.json", "predicates.json"))
     vocabulary = Vocabulary.of(labels, predicates)
-    splits = {split: Graphs.of(vocabulary, _graphs(options, root, split, vocabulary)) for split in ("train", "test")}
+    splits = {split: Graphs.of(vocabulary, _graphs(options, root, split, vocabulary)) for split in present}
     splits, images = measure(splits, options.images or root, options.stats, upright=False)
-    return Source(splits, Origin("vrd", "VRD"), images)
+    return Source(splits, Origin("vrd", "VRD"), images, advice=ADVICE)
 
 
 def _graphs(options: ReaderOptions, root: Path, split: str, vocabulary: Vocabulary) -> Iterator[SceneGraph]:

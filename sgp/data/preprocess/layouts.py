@@ -1,0 +1,65 @@
+"""Finding a source's files by their names, and what to say of a folder that lacks them."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from sgp.data.preprocess.source import folder
+from sgp.errors import SgpError, first_few
+
+LAYOUTS = {  # by the value of `data=`: patterns for its main files
+    "coco": ("*/_annotations.coco.json", "*_relations.json", "rel.json"),
+    "label_studio": ("project-*.json", "export.json"),
+    "vg150": ("VG-SGG*.h5",),
+    "vg_raw": ("relationships.json",),
+    "gqa": ("*sceneGraphs.json",),
+    "psg": ("psg*.json",),
+    "open_images": ("*vrd*.csv",),
+    "vrd": ("annotations_t*.json",),
+}
+SPLIT_NAMES = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+
+
+def visible(root: Path, pattern: str) -> list[Path]:
+    """The matches in order of name, without hidden files such as macOS's `._NAME`."""
+    return sorted(path for path in root.glob(pattern) if not path.name.startswith("."))
+
+
+def split_in_name(name: str) -> str | None:
+    """The split that a name such as `oidv6-validation-annotations-vrd.csv` speaks of, if there is exactly one."""
+    splits = {SPLIT_NAMES[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_NAMES}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def by_split(paths: Iterable[Path], hint: str) -> dict[str, Path]:
+    """Each file under the split in its name, or under train if it names none. `hint` says how to choose one."""
+    found: dict[str, Path] = {}
+    for path in paths:
+        split = split_in_name(path.name) or "train"
+        if found.setdefault(split, path) != path:
+            raise SgpError(f"both {found[split]} and {path} could be the {split} split: {hint}")
+    return found
+
+
+def split_files(root: Path | None, pattern: str, needed: str) -> tuple[Path, dict[str, Path]]:
+    """The folder and each split's file, where `data.root` is one file or a folder with files that match `pattern`."""
+    if root is not None and root.is_file():
+        return root.parent, by_split([root], "")
+    root = folder(root, "data.root")
+    if not (files := by_split(visible(root, pattern), "remove one, or name one as data.root=FILE")):
+        raise unknown_layout(root, needed)
+    return root, files
+
+
+def unknown_layout(root: Path, needed: str, hint: str = "") -> SgpError:
+    """The error for a folder that lacks `needed`: what it holds instead, and the layouts that are read."""
+    entries = [path.name + "/" * path.is_dir() for path in visible(root, "*")]
+    lines = [f"{root} has no {needed}{f': {hint}' if hint else ''}. It holds {first_few(entries, 8) or 'nothing'}."]
+    lines += [
+        f"{path.relative_to(root)} is read by data={source} data.root={path.parents[pattern.count('/')]}."
+        for source, patterns in LAYOUTS.items()
+        for pattern in patterns
+        for path in (visible(root, pattern) or visible(root, f"*/{pattern}"))[:1]
+    ]
+    layouts = "; ".join(f"data={source} ({' or '.join(patterns)})" for source, patterns in LAYOUTS.items())
+    return SgpError(" ".join([*lines, f"The layouts that are read: {layouts}"]))

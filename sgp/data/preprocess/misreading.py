@@ -1,0 +1,60 @@
+"""A few faulty boxes and relations are repaired. When most are faulty, the source was probably misread."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+
+from sgp.data.box_frames import outside_image
+from sgp.data.preprocess.image_sizes import OTHER_SIZE
+from sgp.data.preprocess.source import Advice, ReaderOptions
+from sgp.errors import SgpError
+from sgp.graph import Graphs
+
+STOP_SHARE, NOTE_SHARE = 0.5, 0.2  # of the boxes or the relations
+LEAST_FAULTS = 3  # for one split to be judged apart from the others
+
+
+def stop_unless_forced(fault: str, cause: str, options: ReaderOptions) -> None:
+    if not options.force:
+        raise SgpError(f"{fault}. {cause}. data.force=true goes on anyway")
+    options.stats.notes.append(f"{fault} (data.force=true). {cause}.")
+
+
+def check_boxes(splits: Mapping[str, Graphs], options: ReaderOptions, advice: Advice) -> None:
+    """`splits` are as they were read, before any repair."""
+    faulty = Counter({name: _faulty_boxes(graphs) for name, graphs in splits.items()})
+    cause = advice.boxes
+    if resized := options.stats.counts.get(OTHER_SIZE):
+        cause = f"{resized.total():,} images are not of their declared size: were they resized or rotated? {cause}"
+    totals = Counter({name: len(graphs.boxes) for name, graphs in splits.items()})
+    _judge(faulty, totals, "boxes reach outside their image or have a negative size", cause, options)
+
+
+def check_relations(splits: Mapping[str, Graphs], options: ReaderOptions) -> None:
+    """`splits` hold the relations that were kept."""
+    stats = options.stats
+    if stats.losses:
+        lost = sum((stats.counts[event] for event in stats.losses), Counter[str]())
+        event = max(stats.losses, key=lambda event: stats.counts[event].total())
+        totals = lost + Counter({name: len(graphs.relations) for name, graphs in splits.items()})
+        fault = f"relations cannot be kept, mostly {event.removesuffix(' (dropped)')}"
+        _judge(lost, totals, fault, stats.losses[event], options)
+
+
+def _faulty_boxes(graphs: Graphs) -> int:
+    outside = outside_image(graphs.boxes, np.repeat(graphs.sizes, graphs.box_counts, axis=0))
+    return int(np.count_nonzero(outside | (graphs.boxes[:, 2:] < graphs.boxes[:, :2]).any(1)))
+
+
+def _judge(faulty: Counter[str], totals: Counter[str], fault: str, cause: str, options: ReaderOptions) -> None:
+    """Stop for the whole source or for any one split, since each split may come from another tool."""
+    groups = [(faulty.total(), totals.total(), "")]
+    groups += [
+        (count, totals[name], f"{name} ") for name, count in faulty.items() if count >= LEAST_FAULTS and name != "all"
+    ]
+    for count, total, name in groups:
+        if count > STOP_SHARE * total:
+            return stop_unless_forced(f"{count:,} of {total:,} {name}{fault}", cause, options)
+    if faulty.total() >= max(LEAST_FAULTS, NOTE_SHARE * totals.total()):
+        options.stats.notes.append(f"{faulty.total():,} of {totals.total():,} {fault}. {cause}.")

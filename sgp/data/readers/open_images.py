@@ -1,0 +1,106 @@
+"""Open Images' visual relationships (Kuznetsova et al., 2020), from the CSV files of V4 to V7 and the challenges."""
+
+import csv
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+from tqdm import tqdm
+from typing_extensions import TypedDict
+
+from sgp.data.preprocess.collector import GraphCollector
+from sgp.data.preprocess.image_sizes import fractions_to_pixels, measure, named_by_id
+from sgp.data.preprocess.json_files import ClassName, checked, normalize_class
+from sgp.data.preprocess.layouts import by_split, split_in_name, unknown_layout, visible
+from sgp.data.preprocess.source import Advice, PreprocessStats, ReaderOptions, Source, folder
+from sgp.data.store import Origin
+from sgp.errors import SgpError, first_few
+
+ATTRIBUTE = "is"  # the predicate of a row that gives one box an attribute
+ADVICE = Advice(
+    boxes="Open Images' columns are XMin, XMax, YMin, YMax, as fractions of the image's size",
+    no_relations=f"rows whose RelationshipLabel is `{ATTRIBUTE}` are attributes, and are left out",
+)
+ENDS = [(f"LabelName{n}", (f"XMin{n}", f"YMin{n}", f"XMax{n}", f"YMax{n}")) for n in (1, 2)]
+COLUMNS = ("ImageID", "RelationshipLabel", *(name for label, box in ENDS for name in (label, *box)))
+
+Fraction = Annotated[float, Field(ge=-1, le=2)]  # generous: what is outside the image is clipped
+Row = TypedDict("Row", {name: Fraction if name[0] in "XY" else ClassName for name in COLUMNS})  # type: ignore[misc]
+Entity = tuple[str, tuple[float, ...]]  # a label's code and a box
+Scene = tuple[dict[Entity, int], list[tuple[int, int, str]]]  # each distinct entity's position, and the relations
+
+
+def read(options: ReaderOptions, *, root: Path | None) -> Source:
+    root, files = _files(root)
+    stats, images, collector = options.stats, options.images or root, GraphCollector()
+    scenes = {split: _scenes(path, split, stats) for split, path in files.items()}
+    names = _names(root, {code for each in scenes.values() for ends, _ in each.values() for code, _ in ends}, stats)
+    for split, each in scenes.items():
+        for image_id, (entities, relations) in each.items():
+            collector.add(split, image_id, [(names[code], box) for code, box in entities], relations)
+    splits, found = measure(named_by_id(collector.splits(stats), images), images, stats, upright=False)
+    splits, units = fractions_to_pixels(splits, stats)
+    return Source(splits, Origin("open_images", "Open Images", box_units=units), found, advice=ADVICE)
+
+
+def _files(root: Path | None) -> tuple[Path, dict[str, Path]]:
+    """The challenges' folders also hold the boxes and image labels, as SPLIT-vrd-bbox.csv and SPLIT-vrd-labels.csv."""
+    if root and root.is_file():
+        return root.parent, by_split([root], "")
+    root = folder(root, "data.root")
+    if not (paths := [path for path in visible(root, "*vrd.csv") if split_in_name(path.name)]):
+        raise unknown_layout(root, "file such as oidv6-train-annotations-vrd.csv", "data.root=FILE names another")
+    return root, by_split(paths, "remove one, or name one as data.root=FILE")
+
+
+def _scenes(path: Path, split: str, stats: PreprocessStats) -> dict[str, Scene]:
+    """By image id. An image's rows need not be together."""
+    scenes: defaultdict[str, Scene] = defaultdict(lambda: ({}, []))
+    lines = _lines(path)
+    header = [name.strip().replace("RelationLabel", "RelationshipLabel") for name in next(lines, (0, []))[1]]
+    if unclear := [name for name in COLUMNS if header.count(name) != 1]:
+        raise SgpError(
+            f"{path} must begin with a comma-separated header that has each of these once: {first_few(unclear, 12)}"
+        )
+    predicate = header.index("RelationshipLabel")
+    for number, cells in lines:
+        if len(cells) != len(header):
+            raise SgpError(f"{path}, line {number} has {len(cells)} values, but the header has {len(header)}")
+        if cells[predicate].strip().lower() == ATTRIBUTE:
+            stats.add(f"attribute rows, whose predicate is `{ATTRIBUTE}` (dropped)", split)
+            continue
+        row = checked(Row, dict(zip(header, cells, strict=True)), f"{path}, line {number}: ")
+        entities, relations = scenes[row["ImageID"]]
+        subject, object_ = (
+            entities.setdefault((row[label], tuple(row[name] for name in box)), len(entities)) for label, box in ENDS
+        )
+        relations.append((subject, object_, row["RelationshipLabel"]))
+    return scenes
+
+
+def _names(root: Path, codes: set[str], stats: PreprocessStats) -> dict[str, str]:
+    """Each code's name, from the files that have `class` in theirs. Codes that share a name stay apart."""
+    rows = (cells for path in visible(root, "*class*.csv") for _, cells in _lines(path) if len(cells) > 1)
+    names = {code.strip(): normalize_class(name) for code, name, *_ in rows if code.strip() in codes and name.strip()}
+    if unnamed := sorted(codes - names.keys()):
+        stats.notes.append(
+            f"{len(unnamed):,} labels have no name in any *class*.csv, and keep their codes: {first_few(unnamed)}."
+        )
+    uses = Counter(names.values())
+    return {code: code for code in unnamed} | {
+        c: name if uses[name] == 1 else f"{name} ({c})" for c, name in names.items()
+    }
+
+
+def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """The number and the cells of each line that is not empty."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        reader = csv.reader(file, skipinitialspace=True)
+        try:
+            for cells in tqdm(reader, path.name, delay=2, leave=False, unit=" rows", unit_scale=True):
+                if "".join(cells).strip():
+                    yield reader.line_num, cells
+        except (UnicodeError, csv.Error) as error:
+            raise SgpError(f"{path} is not CSV in UTF-8: {error}") from error

@@ -1,0 +1,117 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from sgp.data.box_files import BoxFile
+from sgp.data.input_settings import InputSettings
+from sgp.errors import SgpError
+from sgp.graph import Graphs, SceneGraph, Vocabulary
+from tests.data.sources import write_json
+
+VOCABULARY = Vocabulary.of(["cat", "mat", "hat"], ["on"])
+BOXES = [[20, 10, 60, 40], [100, 50, 200, 100]]
+SCENE = SceneGraph(VOCABULARY, np.array(BOXES), np.array([0, 2]), np.array([[0, 1, 1]]), size=(200, 100))
+TRUTH = Graphs.of(
+    VOCABULARY, [replace(SCENE, image_id=str(n), file=f"test/{s}.jpg") for n, s in enumerate(["a", "007"])]
+)
+YOLO = "0 0.2 0.25 0.2 0.3 0.5\r\n\r\n2 0.75 0.75 0.5 0.5\r\n"
+
+
+def results(image_id, categories=(1, 3), name="results.json", scale=1):
+    rows = zip(categories, ([20, 10, 40, 30], [100, 50, 100, 50]), (0.5, 1), strict=True)
+    write_json(
+        Path(name),
+        [{"image_id": image_id, "category_id": c, "bbox": [scale * x for x in b], "score": s} for c, b, s in rows],
+    )
+    return Path(name)
+
+
+def yolo(text=YOLO):
+    Path("set/labels").mkdir(parents=True, exist_ok=True)
+    Path("set/labels/007.txt").write_text(text, encoding="utf-8-sig")
+    return Path("set/labels")
+
+
+def read(path, **settings):
+    """The second image's boxes, which must be the same for evaluation and for prediction."""
+    paths = {file: Path(file) for file in ("a.jpg", "007.jpg")}
+    for image in paths.values():
+        Image.new("RGB", (200, 100)).save(image)
+    file = BoxFile(path, InputSettings(**settings))
+    [(index, scored)], [(name, given)] = file.for_split(TRUTH).items(), file.for_files(paths, VOCABULARY).items()
+    assert (index, name, scored.boxes.tolist()) == (1, "007.jpg", given.boxes.tolist())
+    return given.boxes.tolist(), [VOCABULARY.labels[label] for label in given.labels], given.label_scores.tolist()
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda: results(7),
+        lambda: results("007", (0, 2), "predictions.json"),
+        yolo,
+        lambda: yolo() / "007.txt",
+    ],
+)
+def test_each_format_gives_the_same_boxes(write):
+    assert read(write()) == (BOXES, ["cat", "hat"], [0.5, 1])
+
+
+def test_cocos_image_ids_are_the_stores_or_are_named_by_the_annotations():
+    assert list(BoxFile(results(0)).for_split(TRUTH)) == [0]
+    categories = [{"id": 17, "name": "mat"}, {"id": 90, "name": "cat"}]
+    write_json(Path("names.json"), {"categories": categories, "images": [{"id": 0, "file_name": "007.jpg"}]})
+    assert read(results(0, (17, 90)), names=Path("names.json"))[1] == ["mat", "cat"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("classes.txt", "mat\nno\ncat\n"),
+        ("data.yaml", "names: [mat, no, cat]"),
+        ("data.yaml", "names: {0: mat, 2: cat}"),
+    ],
+)
+def test_yolo_names_are_found_near_the_labels(name, text):
+    (yolo().parent / name).write_text(text)
+    assert read(yolo())[1] == ["mat", "cat"]
+
+
+def test_ids_that_could_count_from_0_or_1_are_not_guessed():
+    with pytest.raises(SgpError, match=r"could count from 0 or from 1: set input\.first_id to the id of 'cat'"):
+        read(results(7, (1, 2)))
+    assert [read(results(7, (1, 2)), first_id=first)[1] for first in (0, 1)] == [["mat", "hat"], ["cat", "mat"]]
+
+
+@pytest.mark.parametrize("settings", [{"min_score": 0.6}, {"max_boxes": 1}])
+def test_weak_boxes_can_be_left_out(settings):
+    assert read(results(7), **settings) == (BOXES[1:], ["hat"], [1])
+
+
+def test_unknown_labels_are_listed_together_or_dropped():
+    (yolo().parent / "classes.txt").write_text("dog\ncow\nhat\n")
+    path = yolo(YOLO + "1 0.5 0.5 0.1 0.1")
+    with pytest.raises(SgpError, match=r"2 unknown labels: 'dog', 'cow'.*input\.drop_unknown=true"):
+        read(path)
+    assert read(path, drop_unknown=True) == (BOXES[1:], ["hat"], [1])
+
+
+@pytest.mark.parametrize("line", ["0 0.1 0.1 0.2 0.1 0.2 0.2", "0 40 25 40 30", "0.5 0.2 0.2 0.1 0.1", "0 nan 0 0 0"])
+def test_a_line_that_is_not_yolo_is_refused(line):
+    with pytest.raises(SgpError, match=r"007\.txt, line 1 is .*class cx cy w h"):
+        read(yolo(line))
+
+
+def test_boxes_of_a_resized_image_are_caught_and_a_key_scales_them():
+    with pytest.raises(SgpError, match=r"input\.frame=640x640"):
+        read(results(7, scale=3.2))
+    assert read(results(7, scale=3.2), frame="640x640")[0] == BOXES
+
+
+@pytest.mark.parametrize("name", ["boxes.json", "boxes.txt"])
+def test_the_graph_format_is_read_under_any_name(name):
+    Path(name).write_text(json.dumps(json.loads(TRUTH[1].to_json()) | {"file": "007.jpg"}))
+    assert read(Path(name)) == (BOXES, ["cat", "hat"], [1, 1])
