@@ -37,7 +37,7 @@ def load(run: str | PathLike[str], *, device: str = "auto", detector: Mapping[st
 def _draw(graph: SceneGraph, path: str | PathLike[str] | None, top: int | None, min_score: float | None) -> "Figure":
     from sgp.reporting.drawing.figure import draw, save  # matplotlib is slow to import
 
-    figure = draw(graph, top=top)
+    figure = draw(graph, top=top, min_score=min_score)
     if path is not None:
         save(figure, path)
     return figure

@@ -225,7 +225,8 @@ class SceneGraph:
     ) -> "Figure":
         """The boxes on the image, beside the graph. `path` saves it too, as .png, .jpg, .svg or .pdf.
 
-        Relations that score under `min_score` are left out; by default, those that are too weak to be worth an arrow.
+        Relations that score under `min_score` (by default 0.1) are left out, and the others show their scores.
+        `min_score=0` draws all of the `top` relations, without scores.
         """
         return SceneGraph.renderer(self, path, top, min_score)
 

@@ -18,6 +18,7 @@ from sgp.reporting import pages
 from sgp.reporting.drawing import arrange, data_uri, draw, draw_boxes, draw_graph
 from sgp.reporting.drawing.arrows import route
 from sgp.reporting.drawing.content import select
+from sgp.reporting.drawing.diagram import GREEN, RED
 from sgp.reporting.drawing.text import colour
 from tests.commands import ROOT
 
@@ -59,10 +60,10 @@ def assert_legible(figure):
 
 
 def test_two_men_are_two_nodes_in_the_colours_of_their_boxes():
-    picture, diagram = map(texts, draw(scene([0, 0, 1], [[0, 2, 2], [1, 0, 3]])).axes)
-    assert set(picture) == {"man 1", "man 2", "horse"}
-    assert set(diagram) == {*picture, "riding", "in front of"}
-    colours = [{name: half[name].get_bbox_patch().get_facecolor() for name in picture} for half in (picture, diagram)]
+    image, diagram = map(texts, draw(scene([0, 0, 1], [[0, 2, 2], [1, 0, 3]])).axes)
+    assert set(image) == {"man 1", "man 2", "horse"}
+    assert set(diagram) == {*image, "riding", "in front of"}
+    colours = [{name: half[name].get_bbox_patch().get_facecolor() for name in image} for half in (image, diagram)]
     assert colours[0] == colours[1]
     assert len(set(colours[0].values())) == 3
 
@@ -72,17 +73,17 @@ def test_a_box_is_drawn_around_its_pixels(size):
     image, box = Image.new("RGB", size, "white"), (np.array([0.25, 0.125, 0.5, 0.375]) * np.tile(size, 2))
     image.paste("blue", tuple(box.astype(int)))
     figure = draw(replace(scene([0], size=size), boxes=box[None]), image)
-    seen = pixels(figure).astype(int)
-    rows, columns = np.nonzero(abs(seen - [0, 0, 255]).sum(2) < 30)
-    below = seen[rows.max() : rows.max() + 6, int(columns.mean())]
+    shown = pixels(figure).astype(int)
+    rows, columns = np.nonzero(abs(shown - [0, 0, 255]).sum(2) < 30)
+    below = shown[rows.max() : rows.max() + 6, int(columns.mean())]
     assert abs(below - 255 * np.array(to_rgb(colour(0)))).sum(1).min() < 30
     corners = figure.axes[0].transData.transform(box.reshape(2, 2))
     np.testing.assert_allclose([columns.min(), columns.max()], corners[:, 0], atol=5)
-    np.testing.assert_allclose([rows.min(), rows.max()], len(seen) - corners[:, 1], atol=5)
+    np.testing.assert_allclose([rows.min(), rows.max()], len(shown) - corners[:, 1], atol=5)
     assert image.size == size
 
 
-def test_a_box_outside_the_picture_stays_in_view():
+def test_a_box_outside_the_image_stays_in_view():
     ax = draw(replace(scene([0]), boxes=np.array([[-200.0, 100, 900, 700]]))).axes[0]
     assert ax.viewLim.xmin <= -199.99 and ax.viewLim.xmax >= 899.99 and ax.viewLim.ymax >= 699.99
 
@@ -115,6 +116,26 @@ def test_a_prediction_shows_its_best_pairs_by_the_product_of_three_scores():
     assert len(select(graph, None).links) == 3
     with pytest.raises(SgpError, match="top -1"):
         draw(graph, top=-1)
+
+
+def test_weak_arrows_and_weak_boxes_are_left_out_unless_min_score_is_0():
+    scores = {"label_scores": np.array([1, 0.8, 0.2, 0.5]), "relation_scores": np.array([0.5, 0.3])}
+    graph = scene([0, 1, 2, 3], [[0, 1, 2], [2, 0, 1]], **scores)
+    note = "3 of 4 boxes shown\nrelations under min_score=0.1 left out"
+    image, diagram = map(texts, graph.draw().axes)
+    assert set(image) == {"man", "horse", "traffic light"} and set(diagram) == {*image, "riding 0.40", note}
+    assert set(texts(graph.draw(min_score=0).axes[1])) == {*image, "hat", "riding", "on"}
+    assert_legible(empty := graph.draw(min_score=0.7))
+    assert any("no relation reaches min_score=0.7\n(the best has 0.4)" in text for text in texts(empty.axes[1]))
+    with pytest.raises(SgpError, match="min_score=20"):
+        graph.draw(min_score=20)
+
+
+def test_arrows_are_marked_right_or_wrong():
+    ax = Figure().subplots()
+    draw_graph(ax, scene([0, 1, 2], [[0, 1, 2], [2, 0, 1]]), correct={(2, 0): False, (0, 1): True})
+    assert [texts(ax)[name].get_color() for name in ("riding", "on")] == [GREEN, RED]
+    assert [dashes is None for _, dashes in ax.collections[0].get_linestyles()] == [True, False]
 
 
 def test_what_is_left_out_is_counted():

@@ -1,22 +1,21 @@
 """What the report shows beyond the metrics, gathered in the same pass over a split."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 from torch import Tensor
 
 from sgp.batch import Batch, Scores
-from sgp.data.store import Store
 from sgp.evaluation.evaluator import Evaluator
+from sgp.evaluation.examples import MAX_ARROWS, Example, Selection, image_recalls
+from sgp.evaluation.matching import Matcher
 from sgp.evaluation.metrics.recall import Recall
 from sgp.evaluation.predictions import Rankings, ranked
 from sgp.evaluation.ranking import Ranking, debias, rank
 from sgp.graph import Floats, Graphs, Ints, SceneGraph, Task, starts
 
 CURVE = (0.0, 0.25, 0.5, 0.75, 1.0)  # the values of `debias` in the report's curve
-EXAMPLES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,60 +53,66 @@ def of_graphs(graphs: Iterable[tuple[int, SceneGraph]]) -> Iterator[tuple[Ints, 
     return ((images, BatchPrediction(ranking)) for images, ranking in ranked(graphs))
 
 
-@dataclass(frozen=True, eq=False)
-class Example:
-    truth: SceneGraph
-    model: SceneGraph
-    baseline: SceneGraph | None
-    attention: Floats | None  # [N, N] what each subject (row) pays to each object
-
-
 class DiagnosticsCollector:
     """Keeps a few examples of one task, and sums over the whole split."""
 
-    def __init__(self, truth: Graphs, task: Task, chosen: Sequence[int]) -> None:
-        self.truth, self.task, self.chosen = truth, task, chosen
-        self.examples: dict[int, Example] = {}
+    def __init__(self, truth: Graphs, task: Task, selection: Selection) -> None:
+        self.truth, self.task, self.selection = truth, task, selection
         self.curve: dict[float, Evaluator] = {}
         self.topics: dict[int, Floats] = {}  # [K] for each image
         # For each true label: the attention that its boxes got, the pairs that could give it, and an even share's sum.
         self.attention = np.zeros((3, len(truth.vocabulary.labels)))
+        self._examples: dict[int, Example] = {}
+        self._worst: list[tuple[float, float, int, int]] = []  # two recalls, minus the true relations, and the image
 
-    def watch(self, observations: Iterable[tuple[Ints, BatchPrediction]]) -> Rankings:
-        for images, seen in observations:
-            self._add(images, seen)
-            yield images, seen.ranking
+    @property
+    def examples(self) -> list[Example]:
+        """Of the selected images; one that was never predicted has an empty graph."""
+        nothing = SceneGraph(self.truth.vocabulary, np.empty((0, 4)), np.empty(0, int), np.empty((0, 3), int))
+        images = self.selection.images
+        return [self._examples.get(image) or Example(self.truth[image], nothing, None, None) for image in images]
 
-    def _add(self, images: Ints, seen: BatchPrediction) -> None:
-        truth, vocabulary = self.truth, self.truth.vocabulary
-        for t, ranking in seen.curve.items():
+    @property
+    def worst(self) -> list[Example]:
+        return [self._examples[image] for *_, image in self._worst]
+
+    def watch(self, predictions: Iterable[tuple[Ints, BatchPrediction]]) -> Rankings:
+        for images, prediction in predictions:
+            self._add(images, prediction)
+            yield images, prediction.ranking
+
+    def _add(self, images: Ints, prediction: BatchPrediction) -> None:
+        truth, vocabulary, ranking = self.truth, self.truth.vocabulary, prediction.ranking
+        for t, adjusted in prediction.curve.items():
             if t not in self.curve:
                 self.curve[t] = Evaluator(truth, self.task, metrics=[Recall])
-            self.curve[t].add(images, ranking)
-        if seen.topics is not None:
-            self.topics.update(zip(images.tolist(), seen.topics, strict=True))
+            self.curve[t].add(images, adjusted)
+        if prediction.topics is not None:
+            self.topics.update(zip(images.tolist(), prediction.topics, strict=True))
+        if self.selection.worst:
+            self._update_worst(images, ranking)
+        kept = {*self.selection.images, *(image for *_, image in self._worst)}
+        self._examples = {image: example for image, example in self._examples.items() if image in kept}
 
-        counts = np.diff(seen.ranking.box_starts)
+        counts = np.diff(ranking.box_starts)
         first_pair = starts(counts * (counts - 1))
         for index, image in enumerate(images.tolist()):
             attention, count = None, counts[index]
-            if seen.attention is not None and count > 1:
+            # Attention is reported by true label, which detected boxes do not have.
+            if prediction.attention is not None and count > 1 and self.task != Task.SGDET:
                 attention = np.zeros((count, count))
-                attention[~np.eye(count, dtype=bool)] = seen.attention[first_pair[index] : first_pair[index + 1]]
+                attention[~np.eye(count, dtype=bool)] = prediction.attention[first_pair[index] : first_pair[index + 1]]
                 labels = truth.labels[truth.box_starts[image] : truth.box_starts[image + 1]]
                 for sums, values in zip(self.attention, (attention.sum(0), count - 1, 1), strict=True):
                     np.add.at(sums, labels, values)
-            if image in self.chosen:
-                model = replace(seen.ranking.graph(index, vocabulary), size=truth[image].size)
-                baseline = seen.baseline.graph(index, vocabulary) if seen.baseline else None
-                self.examples[image] = Example(truth[image], model, baseline, attention)
+            if image in kept:
+                baseline = prediction.baseline.graph(index, vocabulary) if prediction.baseline else None
+                self._examples[image] = Example(truth[image], ranking.graph(index, vocabulary), baseline, attention)
 
-
-def choose_examples(store: Store, split: str, seed: int) -> list[int]:
-    """At random, whatever their scores; first among images with a picture, and with few enough boxes to read."""
-    truth = store.split(split)
-    images = np.random.default_rng(seed).permutation(np.flatnonzero(truth.relation_counts))
-    readable = (truth.box_counts >= 4) & (truth.box_counts <= 10) & (truth.relation_counts <= 12)
-    ordered = images[np.argsort(~readable[images], kind="stable")].tolist()
-    pictured = list(islice((image for image in ordered if store.image_path(truth.files[image])), EXAMPLES))
-    return pictured or ordered[:EXAMPLES]
+    def _update_worst(self, images: Ints, ranking: Ranking) -> None:
+        recalls = image_recalls(Matcher(self.truth, images, ranking), self.selection.predicate)
+        for image, (recall, early_recall) in zip(images.tolist(), recalls.tolist(), strict=True):
+            if early_recall < 100:
+                relations = min(int(self.truth.relation_counts[image]), MAX_ARROWS)
+                self._worst.append((recall, early_recall, -relations, image))
+        self._worst = sorted(self._worst)[: self.selection.worst]

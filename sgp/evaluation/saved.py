@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -20,6 +20,7 @@ from sgp.graph import Task, Vocabulary
 from sgp.settings import typed
 
 ANNOTATED_BOXES = "annotated"
+METRICS_FILE = "metrics.json"
 RELEASED_ARRAYS = {"figures": "summary", "places": "ranks"}  # the names in the first release's recalls-TASK.npz
 
 
@@ -85,8 +86,8 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class TaskMetrics:
-    """All that is said of one task."""
+class TaskSummary:
+    """One task's metrics, and what they were measured on."""
 
     task: Task
     protocol: Protocol
@@ -101,64 +102,67 @@ class TaskMetrics:
 
 @dataclass(frozen=True, eq=False)
 class TaskEvaluation:
-    figures: TaskMetrics
+    summary: TaskSummary
     recalls: Recalls
+
+    @property
+    def figures(self) -> TaskSummary:
+        return self.summary
 
     @classmethod
     def of(cls, result: Result, protocol: Protocol, source: Source, seed: int) -> Self:
         spread = intervals(result.recalls, seed)
-        figures = TaskMetrics(result.task, protocol, source, result.metrics, spread, result.missing, result.empty)
+        summary = TaskSummary(result.task, protocol, source, result.metrics, spread, result.missing, result.empty)
         threshold = result.of(TripleAP).curve().best_threshold() if protocol.split == "val" else None
-        return cls(replace(figures, threshold=threshold), result.recalls)
+        return cls(replace(summary, threshold=threshold), result.recalls)
 
     def compared(self, other: "TaskEvaluation", seed: int) -> Self:
-        theirs = other.figures
+        theirs = other.summary
         comparison = Comparison(theirs.source, theirs.protocol.debias, differences(self.recalls, other.recalls, seed))
-        return replace(self, figures=replace(self.figures, comparison=comparison))
+        return replace(self, summary=replace(self.summary, comparison=comparison))
+
+    def same_model(self, other: "TaskEvaluation") -> bool:
+        """Whether both are of the same weights under the same protocol, in any task."""
+        ours, theirs = self.summary, other.summary
+        return (ours.protocol, ours.source.weights) == (theirs.protocol, theirs.source.weights)
+
+    def same_as(self, other: "TaskEvaluation") -> bool:
+        """Whether both scored the same predictions. SGDet's boxes can change under one name, so its metrics decide."""
+        ours, theirs = self.summary, other.summary
+        return self.same_model(other) and (ours.task != Task.SGDET or ours.metrics == theirs.metrics)
+
+
+def recalls_name(task: Task) -> str:
+    return f"recalls-{task}.npz"
 
 
 def load_evaluations(directory: Path) -> dict[Task, TaskEvaluation]:
     """The evaluation in `directory`; empty if there is none."""
-    return {task: _load(path) for task in Task if (path := _path(directory, task)).is_file()}
+    return {task: _load(path) for task in Task if (path := directory / recalls_name(task)).is_file()}
 
 
-def check_destination(directory: Path, protocol: Protocol) -> None:
-    """Refuse to put other figures in the place of test figures."""
-    if directory.exists() and not directory.is_dir():
-        raise SgpError(f"run_dir={directory} is a file")
-    for record in load_evaluations(directory).values():
-        if record.figures.protocol.split == "test" != protocol.split:
-            raise SgpError(f"{directory} holds test figures: give split={protocol.split} another run_dir")
+def merged(earlier: Mapping[Task, TaskEvaluation], new: Mapping[Task, TaskEvaluation]) -> dict[Task, TaskEvaluation]:
+    """The `new` tasks, and those of the `earlier` ones that have the same protocol and weights."""
+    ours = next(iter(new.values()))
+    kept = {task: evaluation for task, evaluation in earlier.items() if evaluation.same_model(ours)} | dict(new)
+    return {task: kept[task] for task in Task if task in kept}
 
 
-def save_evaluations(directory: Path, records: Sequence[TaskEvaluation], vocabulary: Vocabulary) -> list[TaskMetrics]:
-    """Write an evaluation, and return all that the directory now says.
-
-    Other tasks that are there already stay if they have the same protocol and weights, and are removed if not.
-    """
-    ours = records[0].figures
-    kept = {record.figures.task: record for record in records}
-    for task, old in load_evaluations(directory).items():
-        if (old.figures.protocol, old.figures.source.weights) == (ours.protocol, ours.source.weights):
-            kept.setdefault(task, old)
-    for record in records:
-        arrays = {field.name: getattr(record.recalls, field.name) for field in fields(Recalls)}
-        with atomic(_path(directory, record.figures.task)) as scratch, scratch.open("wb") as file:
-            np.savez_compressed(file, summary=json.dumps(asdict(record.figures)), **arrays)
-    everything = [kept[task] for task in Task if task in kept]
-    write_json(directory / "metrics.json", _metrics_file(everything, vocabulary))
-    for task in set(Task) - set(kept):
-        _path(directory, task).unlink(missing_ok=True)
-    return [record.figures for record in everything]
+def save_evaluations(directory: Path, evaluations: Mapping[Task, TaskEvaluation], vocabulary: Vocabulary) -> None:
+    for task, evaluation in evaluations.items():
+        arrays = {field.name: getattr(evaluation.recalls, field.name) for field in fields(Recalls)}
+        with atomic(directory / recalls_name(task)) as scratch, scratch.open("wb") as file:
+            np.savez_compressed(file, summary=json.dumps(asdict(evaluation.summary)), **arrays)
+    write_json(directory / METRICS_FILE, _metrics_file(list(evaluations.values()), vocabulary))
 
 
 def _metrics_file(records: Sequence[TaskEvaluation], vocabulary: Vocabulary) -> dict[str, Any]:
-    tasks = {record.figures.task: record.figures for record in records}
+    tasks = {record.summary.task: record.summary for record in records}
     content: dict[str, Any] = {task: dict.fromkeys(metric_names(task)) | of.metrics for task, of in tasks.items()}
     sources = {task: asdict(of.source) | {"missing": of.missing, "empty": of.empty} for task, of in tasks.items()}
-    content["protocol"] = asdict(records[0].figures.protocol) | {"tasks": sources}
+    content["protocol"] = asdict(records[0].summary.protocol) | {"tasks": sources}
     content["intervals"] = {task: of.intervals for task, of in tasks.items()}
-    content["per_predicate"] = {record.figures.task: per_predicate(record.recalls, vocabulary) for record in records}
+    content["per_predicate"] = {record.summary.task: per_predicate(record.recalls, vocabulary) for record in records}
     if thresholds := {task: asdict(of.threshold) for task, of in tasks.items() if of.threshold}:
         content["threshold"] = thresholds
     if comparisons := {task: asdict(of.comparison) for task, of in tasks.items() if of.comparison}:
@@ -166,26 +170,29 @@ def _metrics_file(records: Sequence[TaskEvaluation], vocabulary: Vocabulary) -> 
     return content
 
 
-def per_predicate(recalls: Recalls, vocabulary: Vocabulary) -> dict[str, dict[str, float | None]]:
-    """For each predicate, its number of true relations and its terms of mR and ng-mR."""
+def per_predicate(recalls: Recalls, vocabulary: Vocabulary) -> dict[str, dict[str, Any]]:
+    """Each predicate's number of true relations, its group (head, body or tail) and its terms of mR and ng-mR."""
     counts = np.bincount(recalls.predicate, minlength=len(vocabulary.predicates))[1:].tolist()
-    columns = {"relations": counts} | {
-        f"{prefix}R@{k}": recalls.per_predicate(f"{prefix}mR", k) for prefix in ("", "ng-") for k in KS
-    }
+    columns: dict[str, Sequence[Any]] = {"relations": counts, "group": recalls.groups or [None] * len(counts)}
+    columns |= {f"{prefix}R@{k}": recalls.per_predicate(f"{prefix}mR", k) for prefix in ("", "ng-") for k in KS}
     return {
         name: {key: values[index] for key, values in columns.items()}
         for index, name in enumerate(vocabulary.predicates[1:])
     }
 
 
-def _path(directory: Path, task: Task) -> Path:
-    return directory / f"recalls-{task}.npz"
-
-
 def _load(path: Path) -> TaskEvaluation:
     try:
         with path.open("rb") as file, np.load(file) as arrays:
             values = {RELEASED_ARRAYS.get(name, name): array[()] for name, array in arrays.items()}
-        return TaskEvaluation(typed(TaskMetrics, json.loads(values.pop("summary")), "summary"), Recalls(**values))
+        return TaskEvaluation(typed(TaskSummary, json.loads(values.pop("summary")), "summary"), Recalls(**values))
     except (BadZipFile, EOFError, KeyError, TypeError, ValueError, SgpError) as error:
         raise SgpError(f"{path} is damaged: delete it, and evaluate again") from error
+
+
+def __getattr__(name: str) -> Any:
+    if name != "check_destination":
+        raise AttributeError(name)
+    from sgp.evaluation.destination import check_destination
+
+    return check_destination

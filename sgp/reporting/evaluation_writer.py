@@ -1,59 +1,85 @@
-"""From streams of predictions to a directory of figures, tables and a report."""
+"""From streams of predictions to a directory of metrics, tables and a report."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from sgp.data.store import Store
-from sgp.evaluation.diagnostics import BatchPrediction, DiagnosticsCollector, choose_examples
+from sgp.evaluation.destination import REPORT, TABLES, check_destination, evaluation_folder, export_name, stale_files
+from sgp.evaluation.diagnostics import BatchPrediction, DiagnosticsCollector
 from sgp.evaluation.evaluator import evaluate
+from sgp.evaluation.examples import ExampleSettings, Selection
 from sgp.evaluation.predictions import exported
-from sgp.evaluation.saved import Protocol, Source, TaskEvaluation, save_evaluations
+from sgp.evaluation.saved import Protocol, Source, TaskEvaluation, load_evaluations, merged, save_evaluations
 from sgp.graph import Floats, Ints, Task
 from sgp.reporting.evaluation_report import TaskDiagnostics, draw_examples, write_report
-from sgp.reporting.tables import tables_of, write_tables
+from sgp.reporting.tables import write_tables
+from sgp.reporting.task_tables import tables_of
 
 
 class EvaluationWriter:
-    """One model's tasks on one split. Call `score` for each task, and then `write`."""
+    """One model's tasks on one split. Call `score` for each task, and then `write`; until then `out` is unchanged."""
 
-    def __init__(self, store: Store, protocol: Protocol, out: Path, *, seed: int, export: bool, report: bool) -> None:
+    def __init__(
+        self,
+        store: Store,
+        protocol: Protocol,
+        out: Path,
+        *,
+        seed: int,
+        export: bool,
+        report: bool,
+        examples: ExampleSettings | None = None,
+    ) -> None:
         self.store, self.protocol, self.out = store, protocol, out
         self.seed, self.export, self.report = seed, export, report
         self.records: dict[Task, TaskEvaluation] = {}
-        self._findings: dict[Task, TaskDiagnostics] = {}
-
-    def score(self, task: Task, source: Source, observations: Iterable[tuple[Ints, BatchPrediction]]) -> None:
-        """`observations` come from a model's batches, or from whole graphs through `observations.of_graphs`."""
-        store, split = self.store, self.protocol.split
-        observer = DiagnosticsCollector(
-            store.split(split), task, choose_examples(store, split, self.seed) if self.report else []
+        self._diagnostics: dict[Task, TaskDiagnostics] = {}
+        self._selection = (
+            Selection.of(examples or ExampleSettings(), store, protocol.split, seed) if report else Selection()
         )
-        rankings = observer.watch(observations)
+        self._folder, self._cleanup = evaluation_folder(out), ExitStack()
+
+    def score(self, task: Task, source: Source, predictions: Iterable[tuple[Ints, BatchPrediction]]) -> None:
+        """`predictions` come from a model's batches, or from whole graphs through `diagnostics.of_graphs`."""
+        check_destination(self.out, self.protocol, report=self.report, exports=[task] if self.export else [])
+        store, split = self.store, self.protocol.split
+        collector = DiagnosticsCollector(store.split(split), task, self._selection)
+        rankings = collector.watch(predictions)
         if self.export:
-            rankings = exported(rankings, store.split(split), self.out / f"{task}.jsonl")
+            rankings = exported(rankings, store.split(split), self._scratch / export_name(task))
         result = evaluate(store, split, task, rankings)
-        self._findings[task] = TaskDiagnostics(result, observer)
+        self._diagnostics[task] = TaskDiagnostics(result, collector)
         self.records[task] = TaskEvaluation.of(result, self.protocol, source, self.seed)
 
     def compare(self, others: Mapping[Task, TaskEvaluation]) -> None:
-        """With records of the same truth, for tasks that were scored."""
+        """With evaluations of the same truth, for tasks that were scored."""
         for task, other in others.items():
             self.records[task] = self.records[task].compared(other, self.seed)
 
     @cached_property
     def examples(self) -> dict[Task, dict[str, Figure]]:
         """Drawings of true and predicted graphs, by image id; none without a report."""
-        return {task: draw_examples(self.store, found.observer) for task, found in self._findings.items()}
+        collectors = {task: diagnostics.collector for task, diagnostics in self._diagnostics.items()}
+        return {task: draw_examples(self.store, each, each.examples) for task, each in collectors.items()}
 
-    def write(self, insights: Mapping[str, Floats]) -> str:
-        """Returns the tables of the tasks that were scored, as text. `insights` are the model's."""
-        figures = save_evaluations(self.out, list(self.records.values()), self.store.vocabulary)
-        write_tables([table for of in figures for table in tables_of(of)], self.out / "tables")
-        page = self.out / "report.html"
-        page.unlink(missing_ok=True)  # it would speak of other figures
-        if self.report:
-            write_report(page, self.store, figures, self._findings, self.examples, insights)
-        return "\n".join(table.text() for of in figures if of.task in self.records for table in tables_of(of))
+    def write(self, model_diagnostics: Mapping[str, Floats]) -> str:
+        """Returns the tables of the tasks that were scored, as text."""
+        with self._cleanup:
+            earlier = load_evaluations(self.out)
+            evaluations = merged(earlier, self.records)
+            summaries = [evaluation.summary for evaluation in evaluations.values()]
+            save_evaluations(self._scratch, evaluations, self.store.vocabulary)
+            write_tables([table for summary in summaries for table in tables_of(summary)], self._scratch / TABLES)
+            if self.report:
+                page = self._scratch / REPORT
+                write_report(page, self.store, summaries, self._diagnostics, self.examples, model_diagnostics)
+            self._folder.publish(self._scratch, stale_files(earlier, evaluations))
+        return "\n".join(table.text() for each in summaries if each.task in self.records for table in tables_of(each))
+
+    @cached_property
+    def _scratch(self) -> Path:
+        return Path(self._cleanup.enter_context(self._folder.scratch()))

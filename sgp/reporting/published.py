@@ -1,4 +1,4 @@
-"""Published figures on the VG150 test split. They are shown only beside figures whose protocol is comparable."""
+"""Published results on the VG150 test split. They are shown only beside metrics whose protocol is comparable."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ class Published:
     citation: str
     families: dict[str, tuple[At, ...]]  # in the order of `Task`, as far as the source goes
 
-    def figures(self, task: Task) -> dict[str, float]:
+    def metrics(self, task: Task) -> dict[str, float]:
         index = list(Task).index(task)
         return {
             f"{family}@{k}": value

@@ -1,127 +1,256 @@
-"""Many models over several seeds, in the shape of the paper's Table 1."""
+"""Many methods over several seeds, as a table for a paper."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import Any
-
-import numpy as np
 
 from sgp.errors import SgpError
-from sgp.evaluation.recalls import Difference, Recalls, differences
-from sgp.evaluation.saved import ANNOTATED_BOXES, Protocol, TaskEvaluation, TaskMetrics, load_evaluations
-from sgp.files import write_json
+from sgp.evaluation.evaluator import metric_names
+from sgp.evaluation.output_folder import OutputFolder
+from sgp.evaluation.recalls import KS, Difference
+from sgp.evaluation.saved import Protocol
+from sgp.files import write_json, write_text
 from sgp.graph import Task
+from sgp.reporting import charts
+from sgp.reporting.drawing import data_uri
+from sgp.reporting.drawing.text import one_line
+from sgp.reporting.pages import render
 from sgp.reporting.published import HERZIG, TABLE_1
-from sgp.reporting.tables import NOISE, TITLES, Table, signed, write_tables
+from sgp.reporting.results_rows import Row, row_key
+from sgp.reporting.tables import Table, write_tables
+from sgp.reporting.task_tables import NOISE, SEEN_TEST, TITLES, caveats, signed
 
-TASKS = (Task.SGCLS, Task.PREDCLS)
-COLUMNS = [(task, f"{family}@{k}") for family in ("R", "ng-R") for task in TASKS for k in (50, 100)]
-HEADINGS = [f"{TITLES[task]}\n{name}" for task, name in COLUMNS]
-CONSTRAINT = "R has the graph constraint and ng-R does not."
-
-Seeds = Mapping[Task, Sequence[TaskEvaluation]]  # only the tasks that every seed has
+FILES = ("table.md", "table.tex", "table.json", "table.html")
+DEFAULT_METRICS = ("R@50", "mR@50")
+VG150_METRICS = ("R@50", "R@100", "ng-R@50", "ng-R@100", "mR@50", "mR@100")  # the paper's Table 1, and mR
+MAX_NAME = 48  # characters in a terminal
 
 
-def write_summary(rows: dict[str, list[Path]], out: Path) -> str:
-    """Write `table.md`, `table.tex` and `table.json` into the directory `out`, and return the tables as text.
+def summary_folder(out: Path) -> OutputFolder:
+    def unlisted(directory: Path) -> Sequence[str]:
+        table = directory / "table.json"
+        return FILES[:3] if table.is_file() and table.read_bytes().startswith(b'{\n  "protocol": {') else ()
 
-    `rows` gives each model's evaluation directories, one a seed. Every other row is compared with the first whose
-    model is `baseline`.
+    return OutputFolder(out, ".table-files.json", unlisted)
+
+
+def check_metrics(metrics: Sequence[str], tasks: Sequence[Task], source: str) -> None:
+    """Refuse names that none of the tasks has, on data from `source`."""
+    known = list(dict.fromkeys(name for task in tasks for name in metric_names(task, source)))
+    if unknown := [name for name in metrics if name not in known]:
+        raise SgpError(f"metrics: {unknown[0]} is not a choice; the choices are: {', '.join(known)}")
+
+
+def write_summary(
+    rows: Mapping[str, Sequence[Path]], out: Path, *, metrics: Sequence[str] = (), tasks: Sequence[Task] = ()
+) -> str:
+    """Write `FILES` into the directory `out`, and return one table for a terminal.
+
+    `rows` gives each method's evaluation directories, one a seed. Every other row is compared with the first whose
+    model is `baseline`. By default the table has every task that some row has.
     """
-    models = {name: _seeds(directories) for name, directories in rows.items()}
-    protocol = _common_protocol(models)
-    baseline = next((name for name, seeds in models.items() if seeds and _first(seeds).source.model == "baseline"), "")
-    gaps = {name: _gaps(seeds, models[baseline]) for name, seeds in models.items() if baseline and name != baseline}
+    tasks = list(dict.fromkeys(tasks)) or list(Task)
+    loaded = [Row.load(key, directories).only(tasks) for key, directories in rows.items()]
+    if not loaded:
+        raise SgpError("there is no evaluation to put in a table")
+    for row in loaded:
+        if not row.protocol.has_truth_of(loaded[0].protocol):
+            raise SgpError(
+                f"{row.key} ({row.protocol}) and {loaded[0].key} ({loaded[0].protocol}) differ in split or truth"
+            )
+    metrics = list(dict.fromkeys(metrics)) or (VG150_METRICS if loaded[0].protocol.comparable else DEFAULT_METRICS)
+    columns = [(task, name) for task in tasks for name in metrics if any(row.values(task, name) for row in loaded)]
+    if not columns:
+        raise SgpError(f"no row has any of these metrics: {', '.join(metrics)}")
+    results = Results(loaded, columns)
 
-    tables = [_means(models, protocol)]
-    if gaps:
-        caption = (
-            f"Each model minus {baseline}, on {protocol}; boxes: {ANNOTATED_BOXES}. Points, with the 95% paired "
-            f"bootstrap interval over images, each image's recall being its mean over the seeds; {NOISE} {CONSTRAINT}"
+    tables = [table for table in (results.means(), results.differences()) if table]
+    content = {
+        "protocol": asdict(results.protocol),
+        "baseline": results.baseline.key if results.baseline else None,
+        "models": {row.key: row.to_json(results.gaps.get(row.key, {})) for row in loaded},
+    }
+    k = next((k for name in metrics for k in KS if name.endswith(f"@{k}")), 50)
+    plots = {
+        TITLES[task]: data_uri(charts.recall_against_mean_recall(results.points(task, k), k)) for task in results.tasks
+    }
+    folder = summary_folder(out)
+    with folder.scratch() as name:
+        scratch = Path(name)
+        write_tables(tables, scratch / "table")
+        write_json(scratch / "table.json", content)
+        write_text(
+            scratch / "table.html", render("results.html", protocol=results.protocol, tables=tables, plots=plots)
         )
-        cells = [
-            [name, _backbone(models[name]), *(signed(of[task][key]) if task in of else "" for task, key in COLUMNS)]
-            for name, of in gaps.items()
+        folder.publish(scratch)
+    return results.for_terminal().text(fit=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    rows: Sequence[Row]  # of the same truth
+    columns: Sequence[tuple[Task, str]]
+
+    @property
+    def tasks(self) -> list[Task]:
+        return list(dict.fromkeys(task for task, _ in self.columns))
+
+    @property
+    def protocol(self) -> Protocol:
+        """With `debias` only if every row has the same."""
+        protocol = self.rows[0].protocol
+        return (
+            protocol
+            if all(row.protocol.debias == protocol.debias for row in self.rows)
+            else replace(protocol, debias=0)
+        )
+
+    @property
+    def baseline(self) -> Row | None:
+        return next((row for row in self.rows if row.sources[0].model == "baseline"), None)
+
+    @cached_property
+    def gaps(self) -> dict[str, dict[Task, dict[str, Difference]]]:
+        """Each other row minus the baseline, by its key."""
+        baseline = self.baseline
+        return {row.key: row.minus(baseline) for row in self.rows if baseline and row is not baseline}
+
+    def means(self) -> Table:
+        """A backbone or a number of seeds that all rows share is in the caption, and not in a column."""
+        cited = [
+            row for row in TABLE_1 if self.protocol.comparable and any(n in row.metrics(t) for t, n in self.columns)
         ]
-        tables.append(Table(caption, ["Model", "Backbone", *HEADINGS], cells, words=2))
+        columns = {"Model": [self._name(row) for row in self.rows] + [f"{row.model} (published)" for row in cited]}
+        notes = [f"{self.protocol}."]
+        backbones = [row.backbone for row in self.rows] + [row.backbone for row in cited]
+        if len(set(backbones)) > 1:
+            columns["Backbone"] = backbones
+        else:
+            notes.append(f"Backbone: {backbones[0]}.")
+        words, seeds = len(columns), [row.num_seeds for row in self.rows]
+        if len(set(seeds)) > 1:
+            columns["Seeds"] = [*map(str, seeds), *[""] * len(cited)]
+        over = f"{seeds[0]} seeds" if len(set(seeds)) == 1 else "the seeds"
+        notes.append(
+            f"Percent: mean ± standard deviation over {over}." if max(seeds) > 1 else "Percent, from one seed."
+        )
 
-    content = {name: _described(seeds, gaps.get(name, {})) for name, seeds in models.items()}
-    write_json(out / "table.json", {"protocol": asdict(protocol), "baseline": baseline or None, "models": content})
-    return write_tables(tables, out / "table")
+        bold = []
+        for task, name in self.columns:
+            values = [row.values(task, name) for row in self.rows]
+            means = {index: round(fmean(each), 1) for index, each in enumerate(values) if each}
+            bold += [(index, len(columns)) for index in means if len(means) > 1 and means[index] == max(means.values())]
+            published = [str(row.metrics(task).get(name, "")) for row in cited]
+            columns[_heading(task, name)] = [*map(_mean_and_spread, values), *published]
+        for name, cells in (
+            ("Params", [_count(row.parameters) for row in self.rows]),
+            ("Time", [_duration(row.training_seconds) for row in self.rows]),
+        ):
+            if any(cells):
+                columns[f"Training\n{name}"] = cells + [""] * len(cited)
+        notes += self._notes()
+        if cited:
+            notes.append(f"Published rows are from {HERZIG}; their backbone was trained as a detector on VG150.")
+        rows = [list(row) for row in zip(*columns.values(), strict=True)]
+        return Table(" ".join(notes), list(columns), rows, words, bold=bold)
 
-
-def _seeds(directories: Sequence[Path]) -> Seeds:
-    runs = [load_evaluations(directory) for directory in directories]
-    if lacking := [directory for directory, records in zip(directories, runs, strict=True) if not records]:
-        raise SgpError(f"{lacking[0]} holds no evaluation")
-    return {task: [run[task] for run in runs] for task in TASKS if runs and all(task in run for run in runs)}
-
-
-def _first(seeds: Seeds) -> TaskMetrics:
-    return next(iter(seeds.values()))[0].figures
-
-
-def _backbone(seeds: Seeds) -> str:
-    return ", ".join(sorted({record.figures.source.backbone for records in seeds.values() for record in records}))
-
-
-def _common_protocol(models: Mapping[str, Seeds]) -> Protocol:
-    named = [(name, r.figures.protocol) for name, seeds in models.items() for runs in seeds.values() for r in runs]
-    if not named:
-        raise SgpError("there is no PredCls or SGCls evaluation to put in a table")
-    (first, protocol), *others = named
-    for name, other in others:
-        if other != protocol:
-            raise SgpError(f"{name} ({other}) and {first} ({protocol}) differ in split, truth or debias")
-    return protocol
-
-
-def _gaps(ours: Seeds, theirs: Seeds) -> dict[Task, dict[str, Difference]]:
-    return {task: differences(_pooled(ours[task]), _pooled(theirs[task]), seed=0) for task in ours if task in theirs}
-
-
-def _pooled(records: Sequence[TaskEvaluation]) -> Recalls:
-    return replace(records[0].recalls, ranks=np.concatenate([record.recalls.ranks for record in records]))
-
-
-def _means(models: Mapping[str, Seeds], protocol: Protocol) -> Table:
-    def cell(records: Sequence[TaskEvaluation], name: str) -> str:
-        values = [record.figures.metrics[name] for record in records]
-        return f"{fmean(values):.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "") if values else ""
-
-    rows = [
-        [
-            name,
-            _backbone(seeds),
-            str(max(map(len, seeds.values()), default=0)),
-            *(cell(seeds.get(task, []), key) for task, key in COLUMNS),
+    def differences(self) -> Table | None:
+        if not (self.baseline and (columns := self._compared_columns())):
+            return None
+        rows = [
+            [self._name(row), *(self._gap(row, *column) for column in columns)]
+            for row in self.rows
+            if self.gaps.get(row.key)
         ]
-        for name, seeds in models.items()
-    ]
-    caption = f"{protocol}; boxes: {ANNOTATED_BOXES}. Percent: mean ± standard deviation over the seeds. {CONSTRAINT}"
-    if protocol.comparable:
-        caption += f" Published rows are from {HERZIG}; their backbone was trained as a detector on VG150."
-        rows += [
-            [f"{row.model} (published)", row.backbone, "", *(str(row.figures(task)[key]) for task, key in COLUMNS)]
-            for row in TABLE_1
+        notes = (
+            f"Each model minus {self._name(self.baseline)}, on {self.protocol}. Points, with the 95% paired bootstrap "
+            f"interval over images, each image's recall being its mean over the seeds; {NOISE}",
+            *self._notes(),
+        )
+        header = ["Model", *(_heading(*column) for column in columns)]
+        return Table(" ".join(notes), header, rows, title="Difference from the baseline")
+
+    def for_terminal(self) -> Table:
+        """The means, and one difference: that of the first metric, in SGCls if the table has it."""
+        table = self.means()
+        table = replace(table, rows=[[one_line(name, MAX_NAME), *cells] for name, *cells in table.rows])
+        if not (self.baseline and (columns := self._compared_columns())):
+            return table
+        task, name = next((column for column in columns if column[0] == Task.SGCLS), columns[0])
+        gaps = [self._gap(row, task, name) for row in self.rows] + [""] * (len(table.rows) - len(self.rows))
+        return replace(
+            table,
+            caption=f"{table.caption} The difference has its 95% paired bootstrap interval; {NOISE}",
+            header=[*table.header, f"{TITLES[task]} {name}\nminus baseline"],
+            rows=[[*row, gap] for row, gap in zip(table.rows, gaps, strict=True)],
+        )
+
+    def points(self, task: Task, k: int) -> dict[str, dict[float, tuple[float, float]]]:
+        """(R@k, mR@k) by method and `debias`. Every method is listed, so that it has one colour in all tasks."""
+        points: dict[str, dict[float, tuple[float, float]]] = {row.method: {} for row in self.rows}
+        for row in (row for row in self.rows if task in row.seeds):
+            points[row.method][row.protocol.debias] = (
+                fmean(row.values(task, f"R@{k}")),
+                fmean(row.values(task, f"mR@{k}")),
+            )
+        return points
+
+    def _name(self, row: Row) -> str:
+        name = row.method if self.protocol.debias else row_key(row.method, row.protocol.debias)
+        return name + "†" * any(source.may_have_seen_test for source in row.sources)
+
+    def _compared_columns(self) -> list[tuple[Task, str]]:
+        return [column for column in self.columns if any(self._gap(row, *column) for row in self.rows)]
+
+    def _gap(self, row: Row, task: Task, name: str) -> str:
+        gap = self.gaps.get(row.key, {}).get(task, {}).get(name)
+        return signed(gap) if gap else ""
+
+    def _notes(self) -> list[str]:
+        """The constraint, the boxes and every caveat. One that holds for only some of the rows names them."""
+        holders: dict[str, dict[str, None]] = defaultdict(dict)
+        for row in self.rows:
+            notes = [note for source in row.sources for note in caveats(source)]
+            notes += [f"SGDet's boxes: {each.summary.source.boxes}." for each in row.seeds.get(Task.SGDET, [])]
+            for summary in (each.summary for seeds in row.seeds.values() for each in seeds if each.summary.missing):
+                notes.append(f"{summary.missing:,} images are missing in {TITLES[summary.task]}, and score 0.")
+            for note in notes:
+                holders[note][row.method] = None
+        methods = {row.method for row in self.rows}
+        unconstrained = any(name.startswith("ng-") for _, name in self.columns)
+        return [
+            f"Recalls have the graph constraint{', except for ng-' * unconstrained}.",
+            *(
+                note if note == SEEN_TEST or set(names) == methods else f"{note[:-1]} ({'; '.join(names)})."
+                for note, names in holders.items()
+            ),
         ]
-    return Table(caption, ["Model", "Backbone", "Seeds", *HEADINGS], rows, words=2)
 
 
-def _described(seeds: Seeds, gaps: Mapping[Task, Mapping[str, Difference]]) -> dict[str, Any]:
-    """Every figure, not only the table's."""
-    content: dict[str, Any] = {"backbone": _backbone(seeds)}
-    for task, records in seeds.items():
-        content[task] = {}
-        for name in records[0].figures.metrics:
-            values = [record.figures.metrics[name] for record in records]
-            gap = gaps.get(task, {}).get(name)
-            content[task][name] = {
-                "mean": fmean(values),
-                "std": stdev(values) if len(values) > 1 else None,
-                "seeds": values,
-                "minus_baseline": asdict(gap) if gap else None,
-            }
-    return content
+def _heading(task: Task, metric: str) -> str:
+    return f"{TITLES[task]}\n{metric}"
+
+
+def _mean_and_spread(values: Sequence[float]) -> str:
+    return f"{fmean(values):.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "") if values else ""
+
+
+def _count(count: float | None) -> str:
+    if count is None:
+        return ""
+    return f"{count / 1e6:.1f}M" if count >= 1e6 else f"{count / 1e3:.0f}k" if count >= 1e3 else f"{count:.0f}"
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    return (
+        f"{seconds / 3600:.1f} h"
+        if seconds >= 6000
+        else f"{seconds / 60:.0f} min"
+        if seconds >= 600
+        else f"{seconds:.0f} s"
+    )

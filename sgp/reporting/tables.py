@@ -1,31 +1,19 @@
-"""Tables that say what their figures are, as text, Markdown and LaTeX."""
+"""A table with its caption, as text, Markdown and LaTeX."""
 
 import re
 import textwrap
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 from tabulate import tabulate
 
-from sgp.evaluation.recalls import KS, Difference
-from sgp.evaluation.saved import ANNOTATED_BOXES, Source, TaskMetrics, metric_names
 from sgp.files import write_text
-from sgp.graph import Task
-from sgp.reporting.published import PUBLISHED
 
-TITLES = {Task.PREDCLS: "PredCls", Task.SGCLS: "SGCls", Task.SGDET: "SGDet"}
-MEANINGS = {
-    "R": "recall",
-    "mR": "mean recall",
-    "head-mR": "frequent predicates",
-    "body-mR": "middle predicates",
-    "tail-mR": "rare predicates",
-    "zR": "zero-shot recall",
-    "F": "harmonic mean of R, mR",
-    "A": "annotated pairs only",
-}
-NOISE = "* marks an interval without 0, so more than noise."
+TERMINAL_WIDTH = 100
+PAGE_WIDTH = 70  # characters; a wider LaTeX table is shrunk to the line if it needs to be
+GAP = "  "
 LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -37,116 +25,86 @@ LATEX = {
     "[": "{[}",  # at the start of a row, [ and * would belong to the \\ before it
     "*": "{*}",
     "±": r"$\pm$",
+    "†": r"$^\dagger$",
 }
 
 
 @dataclass(frozen=True)
 class Table:
     caption: str
-    header: list[str]  # a heading may have several lines
+    header: list[str]  # "GROUP\nNAME" puts a heading over neighbouring columns of the same group
     rows: list[list[str]]
     words: int = 1  # the number of leading columns that hold words, not numbers
     title: str = ""  # in the report, above a table that follows another
+    bold: Collection[tuple[int, int]] = ()  # cells, by row and column
 
-    def text(self) -> str:
-        return f"{textwrap.fill(self.caption, 110)}\n\n{self._laid_out('simple', self.header, self.rows)}\n"
+    def text(self, *, fit: bool = False) -> str:
+        """With `fit`, the columns that a terminal has no room for continue below, beside the first column again."""
+        blocks = [[0]]
+        for _, group in self._groups(range(1, len(self.header))):
+            for columns in [group] if self._width([0, *group]) <= TERMINAL_WIDTH else [[each] for each in group]:
+                if fit and len(blocks[-1]) > 1 and self._width(blocks[-1] + columns) > TERMINAL_WIDTH:
+                    blocks.append([0])
+                blocks[-1] += columns
+        caption = textwrap.fill(self.caption, TERMINAL_WIDTH, break_on_hyphens=False)
+        return "\n\n".join([caption, *("\n".join(self._lines(block)) for block in blocks)]) + "\n"
 
     def markdown(self) -> str:
         header, *rows = ([_markdown(cell) for cell in row] for row in (self.header, *self.rows))
-        return f"{_markdown(self.caption)}\n\n{self._laid_out('pipe', header, rows)}\n"
+        for row, column in self.bold:
+            rows[row][column] = f"**{rows[row][column]}**"
+        alignment = ["left" if column < self.words else "right" for column in range(len(header))]
+        body = tabulate(rows, header, "pipe", disable_numparse=True, colalign=alignment)
+        return f"{_markdown(self.caption)}\n\n{body}\n"
 
     def latex(self) -> str:
-        header = ["\\shortstack{" + r"\\".join(map(_latex, cell.split("\n"))) + "}" for cell in self.header]
-        body = self._laid_out("latex_raw", header, [[_latex(cell) for cell in row] for row in self.rows])
-        return f"\\begin{{table}}\n\\centering\\small\n\\caption{{{_latex(self.caption)}}}\n{body}\n\\end{{table}}\n"
+        columns = range(len(self.header))
+        rows = [[_latex(cell) for cell in row] for row in ([self._name(column) for column in columns], *self.rows)]
+        for row, column in self.bold:
+            rows[row + 1][column] = rf"\textbf{{{rows[row + 1][column]}}}"
+        header, *body = (" & ".join(row) + r" \\" for row in rows)
+        if any(name for name, _ in self._groups(columns)):
+            groups = self._groups(columns)
+            spans = " & ".join(rf"\multicolumn{{{len(group)}}}{{c}}{{{_latex(name)}}}" for name, group in groups)
+            rules = "".join(rf"\cmidrule(lr){{{group[0] + 1}-{group[-1] + 1}}}" for name, group in groups if name)
+            header = f"{spans} \\\\\n{rules}\n{header}"
+        alignment = "".join("l" if column < self.words else "r" for column in columns)
+        lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *body, r"\bottomrule"]
+        tabular = "\n".join([*lines, r"\end{tabular}"])
+        if self._width(columns) > PAGE_WIDTH:
+            tabular = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%" + f"\n{tabular}}}"
+        return f"\\begin{{table}}\n\\centering\\small\n\\caption{{{_latex(self.caption)}}}\n{tabular}\n\\end{{table}}\n"
 
-    def _laid_out(self, style: str, header: list[str], rows: list[list[str]]) -> str:
-        alignment = ["left" if column < self.words else "right" for column in range(len(header))]
-        return tabulate(rows, header, style, disable_numparse=True, colalign=alignment)
+    def _name(self, column: int) -> str:
+        return self.header[column].rpartition("\n")[2]
 
+    def _groups(self, columns: Sequence[int]) -> list[tuple[str, list[int]]]:
+        groups = groupby(columns, lambda column: self.header[column].rpartition("\n")[0])
+        return [(name, list(group)) for name, group in groups]
 
-def write_tables(tables: Sequence[Table], stem: Path) -> str:
-    """Write STEM.md and STEM.tex, and return the tables as text."""
-    write_text(stem.with_suffix(".md"), "\n".join(table.markdown() for table in tables))
-    write_text(stem.with_suffix(".tex"), "\n".join(table.latex() for table in tables))
-    return "\n".join(table.text() for table in tables)
+    def _width(self, columns: Sequence[int]) -> int:
+        return max(map(len, self._lines(columns)))
 
-
-def tables_of(figures: TaskMetrics) -> list[Table]:
-    """One task's figures, then their comparison and the published rows where those apply."""
-    tables = [_main(figures), _comparison(figures), _published(figures) if figures.protocol.comparable else None]
-    return [table for table in tables if table]
-
-
-def heading(figures: TaskMetrics) -> str:
-    return f"{TITLES[figures.task]} on {figures.protocol}. Model: {_described(figures.source)}."
-
-
-def signed(gap: Difference) -> str:
-    return f"{gap.difference:+.1f} [{gap.low:+.1f}, {gap.high:+.1f}]{'*' if gap.beyond_noise else ''}"
-
-
-def _described(source: Source) -> str:
-    return f"{source.model}; backbone: {source.backbone}; boxes: {source.boxes}"
-
-
-def _main(figures: TaskMetrics) -> Table:
-    notes = [heading(figures), "Percent, with the 95% bootstrap interval over images."]
-    if figures.task == Task.SGCLS:
-        notes.append(f"Entity accuracy: {figures.metrics['entity_accuracy']:.1f}.")
-    if figures.task == Task.SGDET:
-        notes.append(f"Box mAP at IoU 0.5: {figures.metrics['mAP50']:.1f}.")
-    if "zR@50" not in figures.metrics:
-        notes.append("No zR: there is no train split, or it has every triple.")
-    if figures.missing or figures.empty:
-        notes.append(f"Images scored 0: {figures.missing:,} missing, {figures.empty:,} with an empty graph.")
-    cells = {name: f"{figures.metrics[name]:.1f} [{a:.1f}, {b:.1f}]" for name, (a, b) in figures.intervals.items()}
-    return _by_family(" ".join(notes), figures.task, cells)
-
-
-def _comparison(figures: TaskMetrics) -> Table | None:
-    if not (comparison := figures.comparison):
-        return None
-    debias = f"; debias={comparison.other_debias:g}" if comparison.other_debias else ""
-    caption = (
-        f"{heading(figures)} Minus: {_described(comparison.other)}{debias}. "
-        f"Points, with the 95% paired bootstrap interval over images; {NOISE}"
-    )
-    cells = {name: signed(gap) for name, gap in comparison.differences.items()}
-    return replace(_by_family(caption, figures.task, cells), title=f"Difference from {comparison.other.model}")
-
-
-def _by_family(caption: str, task: Task, cells: dict[str, str]) -> Table:
-    rows = [
-        [
-            family,
-            MEANINGS[family.removeprefix("ng-")],
-            "no" if family.startswith("ng-") else "yes",
-            *(cells.get(f"{family}@{k}", "") for k in KS),
+    def _lines(self, columns: Sequence[int]) -> list[str]:
+        widths = {c: max(len(cell) for cell in (self._name(c), *(row[c] for row in self.rows))) for c in columns}
+        headings = []
+        for name, group in self._groups(columns):
+            span = len(GAP.join(" " * widths[column] for column in group))
+            widths[group[0]] += max(len(name) - span, 0)
+            headings.append(name.center(span))
+        names, rule = {c: self._name(c) for c in columns}, {c: "-" * widths[c] for c in columns}
+        lines = [
+            GAP.join((str.ljust if c < self.words else str.rjust)(row[c], widths[c]) for c in columns).rstrip()
+            for row in (names, rule, *(dict(enumerate(row)) for row in self.rows))
         ]
-        for family in (name.removesuffix("@50") for name in metric_names(task) if name.endswith("@50"))
-    ]
-    return Table(caption, ["Metric", "Meaning", "Graph constraint", *(f"@{k}" for k in KS)], rows, words=3)
+        return [top, *lines] if (top := GAP.join(headings).rstrip()) else lines
 
 
-def _published(figures: TaskMetrics) -> Table:
-    names = [f"{family}@{k}" for family in ("R", "ng-R", "mR") for k in (50, 100)]
-    source, task = figures.source, figures.task
-    rows = [
-        [source.model, "measured here", source.backbone, source.boxes, *(f"{figures.metrics[n]:.1f}" for n in names)]
-    ]
-    citations: dict[str, int] = {}
-    for row in PUBLISHED:
-        if values := row.figures(task):
-            origin = f"published ({citations.setdefault(row.citation, len(citations) + 1)})"
-            boxes = "its Faster R-CNN" if task == Task.SGDET else ANNOTATED_BOXES
-            rows.append([row.model, origin, row.backbone, boxes, *(str(values.get(name, "")) for name in names)])
-    caption = (
-        f"{TITLES[task]} on {figures.protocol}, beside published figures, in percent. R and mR have the graph "
-        "constraint and ng-R does not. The published backbones were trained as detectors on VG150, so a gap between "
-        "backbones says little about the models. " + " ".join(f"({n}) {text}." for text, n in citations.items())
-    )
-    return Table(caption, ["Model", "Figures", "Backbone", "Boxes", *names], rows, words=4, title="Published figures")
+def write_tables(tables: Sequence[Table], stem: Path) -> None:
+    """Write STEM.md and STEM.tex."""
+    write_text(stem.with_suffix(".md"), "\n".join(table.markdown() for table in tables))
+    preamble = "% Needs \\usepackage{booktabs,graphicx}\n"
+    write_text(stem.with_suffix(".tex"), preamble + "\n".join(table.latex() for table in tables))
 
 
 def _markdown(text: str) -> str:

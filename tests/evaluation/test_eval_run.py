@@ -45,8 +45,9 @@ def test_a_fresh_process_gives_the_figures_that_training_recorded(gpi_run, tmp_p
 def test_metrics_json_has_every_figure_and_its_protocol(scored):
     found = metrics(scored)
     names = {f"{family}@{k}" for family in ["R", "ng-R", "mR", "ng-mR", "zR", "ng-zR", "F", "A"] for k in (20, 50, 100)}
+    groups = {f"{group}-mR@{k}" for group in ("head", "body", "tail") for k in (20, 50, 100)}
     for task in TASKS:
-        assert set(found[task]) == names | {"entity_accuracy"}
+        assert set(found[task]) == names | {"entity_accuracy", "AP"} | groups
         low, high = found["intervals"][task]["R@50"]
         assert low < found[task]["R@50"] < high
         recalls = [row["R@50"] or 0 for row in found["per_predicate"][task].values()]
@@ -110,7 +111,7 @@ def test_val_figures_say_so_and_never_replace_test_figures(own_run, baseline_run
         assert text.count("SGCls on Shapes, val split, 12 images") == 2
         assert text.count("Graph constraint") == 4
         assert "test split" not in text
-    assert "holds test figures" in evaluate("split=val", out=own_run, check=False).error
+    assert "holds test metrics" in evaluate("split=val", out=own_run, check=False).error
     assert metrics(own_run) == before
 
 

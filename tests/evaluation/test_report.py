@@ -9,8 +9,11 @@ import pytest
 from PIL import Image
 
 from sgp.data.store import Store
-from sgp.evaluation import diagnostics
-from sgp.evaluation.diagnostics import BatchPrediction, DiagnosticsCollector
+from sgp.errors import SgpError
+from sgp.evaluation import examples
+from sgp.evaluation.destination import REPORT_MARK
+from sgp.evaluation.diagnostics import BatchPrediction, DiagnosticsCollector, of_graphs
+from sgp.evaluation.examples import ExampleSettings, MarkedGraph, Selection
 from sgp.evaluation.ranking import rank_graphs
 from sgp.graph import Graphs, SceneGraph, Task, Vocabulary
 from tests.commands import sgp
@@ -21,11 +24,12 @@ from tests.wandb_files import offline_runs
 
 @pytest.fixture(autouse=True)
 def one_example(monkeypatch):
-    monkeypatch.setattr(diagnostics, "EXAMPLES", 1)
+    monkeypatch.setattr(examples, "EXAMPLES", 1)
+    monkeypatch.setattr(examples, "WORST", 1)
 
 
 def page(directory):
-    """The report's text, and the description of each picture."""
+    """The report's text, and the description of each figure."""
     text = (directory / "report.html").read_text(encoding="utf-8")
     assert all(target.startswith(("data:", "#")) for target in re.findall(r'(?:src|href)="([^"]*)', text))
     return re.sub(r'src="[^"]*"', "", text), re.findall(r'alt="([^"]*)', text)
@@ -33,20 +37,24 @@ def page(directory):
 
 def test_a_gpi_report_has_the_curve_the_examples_and_attention(gpi_run, tmp_path):
     evaluate(f"checkpoint={gpi_run}", "task=sgcls", "split=val", "debias=0.3", "report=true", out=tmp_path / "a")
-    text, pictures = page(tmp_path / "a")
-    assert "Shapes, val split, 12 images, debias=0.3" in text and "These are not test figures" in text
+    text, figures = page(tmp_path / "a")
+    assert "Shapes, val split, 12 images, debias=0.3" in text and "These are not test metrics" in text
     assert f"{metrics(tmp_path / 'a')['sgcls']['R@50']:.1f} [" in text
-    assert pictures == [
+    assert figures == [
         "Recall against K",
+        "Precision against recall",
         "Mean recall against recall",
         "Recall and frequency of each predicate",
         "True and predicted graphs",
+        "One of the worst images",
         "Where one entity attends",
         "Mean attention per label",
     ]
-    figures = metrics(tmp_path / "a")
+    found = metrics(tmp_path / "a")
+    assert f"min_score={found['threshold']['sgcls']['min_score']:.3g}" in text
+    assert REPORT_MARK.decode() in text and not re.search("<td[^>]*></td>", text)
     evaluate(f"checkpoint={gpi_run}", "task=sgcls", "split=val", "debias=0.3", out=tmp_path / "a")
-    assert metrics(tmp_path / "a") == figures
+    assert metrics(tmp_path / "a") == found
     assert not (tmp_path / "a" / "report.html").exists()
 
 
@@ -54,8 +62,8 @@ def test_a_topics_report_has_each_topics_labels_and_images(shapes, baseline_run,
     options = [f"data.store={shapes}", f"baseline={baseline_run}", "model.topics=3", "logger=none"]
     sgp("train", "model=topics", *options, f"run_dir={tmp_path}")
     evaluate(f"checkpoint={tmp_path}", "task=sgcls", "report=true")
-    text, pictures = page(tmp_path)
-    assert pictures.count("Typical images") == 3
+    text, figures = page(tmp_path)
+    assert figures.count("Typical images") == 3
     assert sum(map(int, re.findall(r"(\d+)% of the split", text))) == pytest.approx(100, abs=2)
 
 
@@ -70,13 +78,14 @@ def test_an_evaluation_joins_its_training_run_in_wandb(shapes, baseline_run, tmp
     assert (run.config["protocol"]["split"], run.config["checkpoint"]) == ("test", str(tmp_path))
 
     logged, found = {name: value for step in run.history for name, value in step.items()}, metrics(tmp_path)
+    assert "threshold" not in found  # it is never chosen on test
     assert logged["test/sgcls/R@50"] == found["sgcls"]["R@50"]
     table = json.loads((run.folder / "files" / logged["test/sgcls/per_predicate.path"]).read_text())
     rows = {name: dict(zip(table["columns"][1:], row, strict=True)) for name, *row in table["data"]}
     assert rows == found["per_predicate"]["sgcls"]
     [example] = logged["test/sgcls/examples.filenames"]
-    with Image.open(run.folder / "files" / example) as picture:
-        assert np.asarray(picture.convert("L")).std() > 10
+    with Image.open(run.folder / "files" / example) as image:
+        assert np.asarray(image.convert("L")).std() > 10
 
 
 def test_names_stay_text_and_confusions_are_counted(shapes, tmp_path):
@@ -99,8 +108,48 @@ def test_names_stay_text_and_confusions_are_counted(shapes, tmp_path):
 
 def test_attention_is_credited_to_the_box_that_receives_it():
     graph = SceneGraph(VOCABULARY, np.zeros((3, 4), np.float32), np.array([0, 1, 1]), np.array([[0, 1, 1]]))
-    observer = DiagnosticsCollector(Graphs.of(VOCABULARY, [graph]), Task.SGCLS, chosen=[0])
-    seen = BatchPrediction(rank_graphs([graph]), attention=np.array([0.25, 0.75, 1, 0, 0.5, 0.5]))
-    list(observer.watch([(np.array([0]), seen)]))
-    assert observer.examples[0].attention.tolist() == [[0, 0.25, 0.75], [1, 0, 0], [0.5, 0.5, 0]]
-    assert observer.attention.tolist() == [[1.5, 1.5, 0], [2, 4, 0], [1, 2, 0]]
+    collector = DiagnosticsCollector(Graphs.of(VOCABULARY, [graph]), Task.SGCLS, Selection(images=[0]))
+    prediction = BatchPrediction(rank_graphs([graph]), attention=np.array([0.25, 0.75, 1, 0, 0.5, 0.5]))
+    list(collector.watch([(np.array([0]), prediction)]))
+    assert collector.examples[0].attention.tolist() == [[0, 0.25, 0.75], [1, 0, 0], [0.5, 0.5, 0]]
+    assert collector.attention.tolist() == [[1.5, 1.5, 0], [2, 4, 0], [1, 2, 0]]
+
+
+BOXES = np.array([[0, 0, 9, 9], [20, 0, 29, 9], [40, 0, 49, 9]], np.float32)
+TRUTH = SceneGraph(VOCABULARY, BOXES, np.arange(3), np.array([[0, 1, 1], [1, 2, 2]]))
+
+
+def predicted(*relations):
+    """On the true boxes, the likeliest first."""
+    return replace(TRUTH, relations=np.array(relations), relation_scores=1 / np.arange(2, 2 + len(relations)))
+
+
+def test_drawn_arrows_are_marked_and_can_be_limited_to_a_predicate():
+    graph = predicted([0, 1, 1], [2, 0, 3], [1, 2, 3], [0, 2, 2])
+    marked, of_predicate = MarkedGraph.of(graph, TRUTH), MarkedGraph.of(graph, TRUTH, predicate=2)
+    assert (marked.correct, marked.recall) == ({(0, 1): True, (2, 0): False}, 50)
+    assert (of_predicate.graph.relations.tolist(), of_predicate.recall) == ([[1, 2, 3], [0, 2, 2]], 0)
+
+
+@pytest.mark.parametrize(("predicate", "expected"), [(None, [3, 1, 2]), (1, [3, 2])])
+def test_the_worst_images_have_the_lowest_recall(predicate, expected):
+    right, wrong = TRUTH.relations.tolist(), [[2, 0, 1], [2, 1, 1]]
+    graphs = [predicted(*right), predicted(right[0]), predicted(*wrong, *right), predicted(*wrong)]
+    truth = Graphs.of(VOCABULARY, [replace(TRUTH, image_id=str(image)) for image in range(4)])
+    collector = DiagnosticsCollector(truth, Task.SGCLS, Selection(predicate=predicate, worst=3))
+    for image, graph in enumerate(graphs):
+        list(collector.watch(of_graphs([(image, graph)])))
+    assert [int(example.truth.image_id) for example in collector.worst] == expected
+
+
+def test_examples_can_be_chosen_by_id_or_by_predicate(shapes):
+    store = Store.open(shapes)
+    truth = store.split("test")
+    assert Selection.of(ExampleSettings(images=[truth.image_ids[7]]), store, "test", 0).images == [7]
+    counts = np.bincount(truth.relations[:, 2])
+    rarest = min(np.flatnonzero(counts), key=lambda predicate: counts[predicate])
+    selection = Selection.of(ExampleSettings(predicate=store.vocabulary.predicates[rarest]), store, "test", 0)
+    assert selection.predicate == rarest and rarest in truth[selection.images[0]].relations[:, 2]
+    for settings in (ExampleSettings(images=["nowhere"]), ExampleSettings(predicate="nowhere")):
+        with pytest.raises(SgpError, match=r"examples\..*nowhere"):
+            Selection.of(settings, store, "test", 0)

@@ -1,4 +1,4 @@
-"""Pictures of scene graphs, made without a display. A box has the same colour and name in every one.
+"""Drawings of scene graphs, made without a display. A box has the same colour and name in every one.
 
 To set several graphs of the same boxes side by side, with each box in the same place:
 

@@ -1,4 +1,4 @@
-"""A graph's boxes and their names, on its picture."""
+"""A graph's boxes and their names, on its image."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,7 +13,7 @@ from sgp.reporting.drawing.content import entity_names, select
 from sgp.reporting.drawing.geometry import Points, overlap, xy
 from sgp.reporting.drawing.text import TAG_SIZE, add_entity, axes_size, colour, half_size
 
-MAX_SIDE = 1600  # pixels of the picture that a figure keeps
+MAX_SIDE = 1600  # pixels of the image that a figure keeps
 MAX_WEIGHTED = 8  # boxes that are drawn with their weights
 LINE = 1.6
 
@@ -24,6 +24,7 @@ def draw_boxes(
     image: Image.Image | None = None,
     *,
     top: int | None = TOP_DRAWN,
+    min_score: float = 0,
     weights: ArrayLike | None = None,
     highlight: int | None = None,
 ) -> None:
@@ -37,10 +38,10 @@ def draw_boxes(
     room = axes_size(ax)
     unit = max((high - low).real / room[0], (high - low).imag / room[1])  # pixels in a point
     middle, half = (low + high) / 2, complex(*room) * unit / 2
-    _draw_picture(ax, image, frame, faded=weights is not None)
+    _draw_image(ax, image, frame, faded=weights is not None)
 
     if weights is None:
-        content = select(graph, top)
+        content = select(graph, top, min_score)
         names, linked = dict(content.names), content.linked
         widths = {entity: LINE if entity in linked or not linked else 0.6 * LINE for entity in names}
     else:
@@ -74,13 +75,13 @@ def draw_boxes(
 
 
 def extent(graph: SceneGraph, image: Image.Image | None) -> tuple[complex, complex, complex]:
-    """The picture's size in the boxes' units, and the corners of a view that also holds boxes which stray from it."""
+    """The image's size in the boxes' units, and the corners of a view that also holds boxes which stray from it."""
     corners = graph.boxes.reshape(-1, 2)
     size = graph.size or (image.size if image else corners.max(0, initial=1) if len(corners) else (4, 3))
     return complex(*size), complex(*corners.min(0, initial=0)), complex(*np.vstack([corners, size]).max(0))
 
 
-def _draw_picture(ax: Axes, image: Image.Image | None, frame: complex, faded: bool) -> None:
+def _draw_image(ax: Axes, image: Image.Image | None, frame: complex, faded: bool) -> None:
     if image is None:
         ax.add_artist(Rectangle((0, 0), frame.real, frame.imag, facecolor="#f3f4f6", edgecolor="#d1d5db", zorder=0))
         return

@@ -12,7 +12,7 @@ MAX_LINKS = 60  # past these limits nobody could read the drawing; a note says w
 MAX_PREDICATES = 4  # on one arrow
 MAX_ENTITIES = 60  # entities without an arrow are added up to this total
 MAX_PREDICTED_ENTITIES = 20
-MAX_GUESSED_ENTITIES = 10  # the same where no label was given: a detector's weaker boxes only hide the picture
+MAX_GUESSED_ENTITIES = 10  # the same where no label was given: a detector's weaker boxes only hide the image
 
 Pair = tuple[int, int]
 
@@ -28,35 +28,50 @@ class Content:
         return {entity for pair in self.links for entity in pair}
 
 
-def select(graph: SceneGraph, top: int | None) -> Content:
-    """An annotated graph whole; of a predicted one, the `top` pairs with the best predicate of each."""
-    predicted = graph.relation_scores is not None
+def select(graph: SceneGraph, top: int | None, min_score: float = 0) -> Content:
+    """An annotated graph whole; of a predicted one, the `top` pairs with the best predicate of each.
+
+    With a `min_score` above 0, weaker relations and weak boxes are left out, and each arrow shows its score.
+    """
+    predicted, scores = graph.relation_scores is not None, graph.triple_scores()
+    with_scores = predicted and min_score > 0 and (scores < 1).any()
+    rows = graph.leading_rows(top if predicted else None)
+    strong = rows[scores[rows] >= min_score] if predicted else rows
     predicates: dict[Pair, list[str]] = {}
-    for subject, object, predicate in graph.relations[graph.leading_rows(top if predicted else None)].tolist():
-        predicates.setdefault((subject, object), []).append(one_line(graph.vocabulary.predicates[predicate]))
+    for (subject, object, predicate), score in zip(graph.relations[strong].tolist(), scores[strong], strict=True):
+        name = one_line(graph.vocabulary.predicates[predicate])
+        predicates.setdefault((subject, object), []).append(f"{name} {score:.2f}" if with_scores else name)
     links = {pair: _lines(names) for pair, names in list(predicates.items())[:MAX_LINKS]}
 
     count = len(graph.boxes)
+    box_scores = np.ones(count) if graph.label_scores is None else graph.label_scores
     linked = {entity for pair in links for entity in pair}
-    order = range(count) if graph.label_scores is None else np.argsort(-graph.label_scores, kind="stable").tolist()
-    guessed = graph.label_scores is not None and (graph.label_scores < 1).all()
-    limit = MAX_GUESSED_ENTITIES if guessed else MAX_PREDICTED_ENTITIES
+    # A box without an arrow stays if two boxes with its score could have an arrow between them.
+    order = np.argsort(-box_scores, kind="stable").tolist()
+    unlinked = [entity for entity in order if entity not in linked and box_scores[entity] ** 2 >= min_score]
+    limit = MAX_GUESSED_ENTITIES if (box_scores < 1).all() else MAX_PREDICTED_ENTITIES
     room = (limit if predicted and top is not None else MAX_ENTITIES) - len(linked)
-    shown = sorted([*linked, *[entity for entity in order if entity not in linked][: max(room, 0)]])
+    shown = sorted([*linked, *unlinked[: max(room, 0)]])
 
     counts = {"boxes": (len(shown), count), "related pairs": (len(links), len(predicates))}
     cuts = [f"{some} of {every:,} {kind}" for kind, (some, every) in counts.items() if some < every]
+    notes = [f"{' and '.join(cuts)} shown"] if cuts else [] if count else ["no boxes"]
+    if len(strong) < len(rows):
+        weak = f"relations under min_score={min_score:g} left out"
+        notes.append(
+            weak if links else f"no relation reaches min_score={min_score:g}\n(the best has {scores.max():.2g})"
+        )
     names = entity_names(graph)
-    return Content({entity: names[entity] for entity in shown}, links, f"{' and '.join(cuts)} shown" if cuts else "")
+    return Content({entity: names[entity] for entity in shown}, links, "\n".join(notes))
 
 
 def entity_names(graph: SceneGraph) -> list[str]:
     """Each box's label, numbered where several share it: "man 1", "man 2"."""
     labels = ["box" if label == UNKNOWN else one_line(graph.vocabulary.labels[label]) for label in graph.labels]
-    totals, seen, names = Counter(labels), Counter[str](), []
+    totals, counted, names = Counter(labels), Counter[str](), []
     for label in labels:
-        seen[label] += 1
-        names.append(f"{label} {seen[label]}" if totals[label] > 1 else label)
+        counted[label] += 1
+        names.append(f"{label} {counted[label]}" if totals[label] > 1 else label)
     return names
 
 

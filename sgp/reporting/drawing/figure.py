@@ -1,4 +1,4 @@
-"""The whole drawing: the picture with its boxes, beside the diagram. Lengths are in points."""
+"""The whole drawing: the image with its boxes, beside the diagram. Lengths are in points."""
 
 import base64
 import io
@@ -21,21 +21,31 @@ from sgp.reporting.drawing.text import INK, PlainText, half_size, one_line
 DPI = 120
 FILE_DPI = 200
 FORMATS = ("png", "jpg", "jpeg", "svg", "pdf")
+MIN_SCORE = 0.1
 BORDER = 8
 TITLE_SIZE = 12
 MIN_HEIGHT, MAX_HEIGHT = 300, 720
-MIN_SIDE = 130  # of a panel: a narrow picture still needs room for names
+MIN_SIDE = 130  # of a panel: a narrow image still needs room for names
 
 
 def draw(
-    graph: SceneGraph, image: Image.Image | None = None, *, top: int | None = TOP_DRAWN, title: str = ""
+    graph: SceneGraph,
+    image: Image.Image | None = None,
+    *,
+    top: int | None = TOP_DRAWN,
+    min_score: float | None = None,
+    title: str = "",
 ) -> Figure:
     """The boxes on `image`, else on the graph's own, else on a blank frame, beside the graph in matching colours.
 
     A predicted graph shows its `top` relations by subject score x relation score x object score, one predicate a
-    pair; None shows as many as can be read. An annotated graph is shown whole.
+    pair; None shows as many as can be read. Those under `min_score` (by default MIN_SCORE) are left out, and the
+    others show their scores; 0 draws all of the `top`, without scores. An annotated graph is shown whole.
     """
-    layout = arrange([graph], top=top)
+    min_score = MIN_SCORE if min_score is None else min_score
+    if not 0 <= min_score <= 1:
+        raise SgpError(f"min_score={min_score}: a score is from 0 to 1")
+    layout = arrange([graph], top=top, min_score=min_score)
     diagram = layout.size + MARGIN
     height = min(max(diagram.imag, MIN_HEIGHT, 48 * len(layout.centres) ** 0.5), MAX_HEIGHT)
     right = max(diagram.real * min(height / diagram.imag, 1), MIN_SIDE)
@@ -48,12 +58,12 @@ def draw(
     width, full_height = left + right + 3 * BORDER, height + 2 * BORDER + (2 * TITLE_SIZE if title else 0)
     figure = Figure((width / 72, full_height / 72), dpi=DPI, facecolor="white")
     figure.set_layout_engine("none")
-    picture_axes, diagram_axes = (
+    image_axes, diagram_axes = (
         figure.add_axes((x / width, BORDER / full_height, span / width, height / full_height))
         for x, span in ((BORDER, left), (left + 2 * BORDER, right))
     )
-    draw_boxes(picture_axes, graph, image, top=top)
-    draw_graph(diagram_axes, graph, top=top, layout=layout)
+    draw_boxes(image_axes, graph, image, top=top, min_score=min_score)
+    draw_graph(diagram_axes, graph, top=top, min_score=min_score, layout=layout)
     if title:
         size = TITLE_SIZE * min((width - 2 * BORDER) / (2 * half_size(title, TITLE_SIZE).real), 1)
         x, y = BORDER / width, 1 - (BORDER + TITLE_SIZE) / full_height

@@ -33,11 +33,13 @@ class Layout:
     size: complex  # the width and height of the whole
 
 
-def arrange(graphs: Iterable[SceneGraph], *, top: int | None = TOP_DRAWN) -> Layout:
-    """One layout that suits all of `graphs`, which have the same boxes. `top` is as in `draw`."""
-    union = nx.Graph()
+def arrange(graphs: Iterable[SceneGraph], *, top: int | None = TOP_DRAWN, min_score: float = 0) -> Layout:
+    """One layout that suits all of `graphs`, which have the same boxes. `top` and `min_score` are as in `draw`."""
+    union, note = nx.Graph(), 0j
     for panel, graph in enumerate(graphs):
-        content = select(graph, top)
+        content = select(graph, top, min_score)
+        if content.note:
+            note = _larger({"half": note}, half_size(content.note, LINK_SIZE))
         for entity, name in content.names.items():
             union.add_node(entity, half=_larger(union.nodes.get(entity), half_size(name, NODE_SIZE)))
         for (subject, object), text in content.links.items():
@@ -51,7 +53,10 @@ def arrange(graphs: Iterable[SceneGraph], *, top: int | None = TOP_DRAWN) -> Lay
             union.add_edge(subject, object, half=_larger(union.edges.get((subject, object)), half))
             union.edges[subject, object].setdefault("panels", []).append(panel)
     parts = sorted(map(sorted, nx.connected_components(union)), key=len, reverse=True)
-    return _in_rows([_arrange_part(union, part) for part in parts])
+    layout = _in_rows([_arrange_part(union, part) for part in parts])
+    size = complex(max(layout.size.real, 2 * note.real), layout.size.imag + 2 * note.imag)  # a note goes underneath
+    shift = (size - layout.size).real / 2
+    return Layout({entity: centre + shift for entity, centre in layout.centres.items()}, size)
 
 
 def _larger(attributes: dict[str, complex] | None, half: complex) -> complex:
