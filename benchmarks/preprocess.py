@@ -47,35 +47,35 @@ print(json.dumps({
 """
 LEARN = "import sys, sgp.data.text.glove as g; g.learn(lambda: map(str.strip, open(sys.argv[1])), set(sys.argv[2:]))"
 
-Figures = dict[str, Any]
+Measurements = dict[str, Any]
 Writer = Callable[[Path, int], None]  # of so many images into a folder
 
 
-def measure(fraction: float = 1.0, parts: Sequence[str] = PARTS) -> Figures:
+def measure(fraction: float = 1.0, parts: Sequence[str] = PARTS) -> Measurements:
     rows = max(round(fraction * ROWS), 10 * LEAST_ROWS)
-    figures: Figures = {}
+    results: Measurements = {}
     if "vg150" in parts:
-        figures["vg150"] = _scaling("vg150", make_standin, rows)
+        results["vg150"] = _scaling("vg150", make_standin, rows)
     if "vg150_whole" in parts:
-        with _prepared("vg150", _whole_standin, rows) as run:
-            figures["vg150_whole"] = run()
+        with prepared("vg150", _whole_standin, rows) as run:
+            results["vg150_whole"] = run()
     if "vg_raw" in parts:
-        figures["vg_raw"] = _scaling("vg_raw", _raw_files, rows)
+        results["vg_raw"] = _scaling("vg_raw", _raw_files, rows)
     if "words" in parts:
-        figures["words"] = _words(round(PHRASES * rows / ROWS))
-    return figures
+        results["words"] = _words(round(PHRASES * rows / ROWS))
+    return results
 
 
-def _scaling(source: str, write: Writer, rows: int) -> Figures:
+def _scaling(source: str, write: Writer, rows: int) -> Measurements:
     """Other load changes even CPU time, so the small sizes are run over and over while the whole one runs.
 
     Starting up makes the tenth look slow and so the ratio good. The second ratio leaves it out, unless it is
     most of the tenth's time and the rest is lost in its noise.
     """
     with (
-        _prepared(source, write, LEAST_ROWS) as run_least,
-        _prepared(source, write, rows // 10) as run_tenth,
-        _prepared(source, write, rows) as run_whole,
+        prepared(source, write, LEAST_ROWS) as run_least,
+        prepared(source, write, rows // 10) as run_tenth,
+        prepared(source, write, rows) as run_whole,
         ThreadPoolExecutor(1) as pool,
     ):
         running = pool.submit(run_whole)
@@ -95,14 +95,14 @@ def _scaling(source: str, write: Writer, rows: int) -> Figures:
 
 
 @contextmanager
-def _prepared(source: str, write: Writer, rows: int) -> Iterator[Callable[[], Figures]]:
+def prepared(source: str, write: Writer, rows: int) -> Iterator[Callable[[], Measurements]]:
     """Generate the input, and give a function that measures one run on it."""
 
-    def run() -> Figures:
-        keys = f"data={source}", f"data.root={root}", f"data.store={store}", "report=false", *OWN_KEYS[source]
-        figures = _metered("-m", "sgp", "preprocess", *keys)
+    def run() -> Measurements:
+        keys = f"data={source}", f"data.root={root}", f"data.store={store}", "report=false", *OWN_KEYS.get(source, ())
+        results = _metered("-m", "sgp", "preprocess", *keys)
         read = sum(path.stat().st_size for path in root.iterdir() if path.is_file())
-        return {"images": rows, "input_mb": read / 1e6, "store_mb": store.stat().st_size / 1e6, **figures}
+        return {"images": rows, "input_mb": read / 1e6, "store_mb": store.stat().st_size / 1e6, **results}
 
     with tempfile.TemporaryDirectory() as scratch:
         root, store = Path(scratch, "source"), Path(scratch, "store.h5")
@@ -110,7 +110,7 @@ def _prepared(source: str, write: Writer, rows: int) -> Iterator[Callable[[], Fi
         yield run
 
 
-def _words(phrases: int) -> Figures:
+def _words(phrases: int) -> Measurements:
     """Phrases of 3 to 7 words, from a vocabulary long enough to fill GloVe's."""
     words, lengths = _names(LABELS, seed=0), np.random.default_rng(0).integers(3, 8, phrases)
     with tempfile.TemporaryDirectory() as scratch:
@@ -119,12 +119,12 @@ def _words(phrases: int) -> Figures:
         return {"phrases": phrases, **_metered("-c", LEARN, str(path), *LABELS)}
 
 
-def _metered(*arguments: str) -> Figures:
+def _metered(*arguments: str) -> Measurements:
     return json.loads(subprocess.check_output([sys.executable, "-c", METER, *arguments]))
 
 
 def _whole_standin(root: Path, rows: int) -> None:
-    """Preprocessing reads only a picture's header, so the images of one size are links to one blank JPEG."""
+    """Preprocessing reads only an image file's header, so the images of one size are links to one blank JPEG."""
     make_standin(root, rows, captions=True)
     for name in ("blank", "VG_100K", "VG_100K_2"):
         (root / name).mkdir()

@@ -86,12 +86,13 @@ def test_open_images_rows_are_joined_by_image_and_by_entity():
     write_open_images(*rows, f"c,/m/1,/m/8,{CAT},{CAT},is", name="challenge-2019-validation-vrd.csv")
     (ROOT / "challenge-2019-validation-vrd-bbox.csv").write_text("ImageID,LabelName\n")
     save_image("validation/a.jpg")
-    store = preprocess("open_images", ROOT)
+    assert "1 labels have no name in" in failure("open_images", ROOT)
+    store = preprocess("open_images", ROOT, "data.force=true")
     first, second = content(store)["val"]
     triples = [("cat, tame", "on", "mat (/m/2)"), ("mat (/m/3)", "under", "cat, tame")]
     assert first == ("a", (200, 100), [*BOXES, BOXES[1]], triples)
     assert (second[1], second[2][1], second[3]) == (None, [512, 512, 1024, 1024], [("cat, tame", "at", "/m/9")])
-    assert "keep their codes: /m/9" in notes(store)
+    assert "(/m/9)" in notes(store)
     assert store.origin.source == "open_images"
 
 

@@ -151,3 +151,12 @@ def test_pre_annotations_that_are_submitted_read_back_as_the_graph():
 
     [again] = read(written | {"annotations": written["predictions"]}, files=["a&b/é 1.png"]).split("train")
     assert (again.file, again.boxes.tolist(), again.triples()) == ("a&b/é 1.png", BOXES, [("<cat>", "on", 'm"at')])
+
+
+def test_several_exports_are_joined_and_the_later_corrects_the_earlier():
+    write_json(Path("a.json"), [task("1.png"), task("2.png")])
+    write_json(Path("b.json"), [task("2.png", CAT, MAT, relation("by"))])
+    write_json(Path("test.json"), [task("3.png")])
+    store = preprocess("label_studio", "[a.json,b.json,test.json]")
+    predicates = {graph.image_id: graph.triples()[0][1] for graphs in store.splits.values() for graph in graphs}
+    assert (predicates, store.split("test").image_ids) == ({"1": "on", "2": "by", "3": "on"}, ["3"])

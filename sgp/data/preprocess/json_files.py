@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import ijson
 from pydantic import AfterValidator, Field, GetPydanticSchema, TypeAdapter, ValidationError
@@ -78,11 +78,11 @@ def stream_members(kind: type[T], path: Path) -> Iterator[tuple[str, T]]:
     """The keys and values of a JSON object that may be too large for memory."""
     with _streaming(path, b"{") as file:
         for key, value in ijson.kvitems(file, "", use_float=True):
-            yield checked(Name, key, f"{path}: a key"), checked(kind, value, f"{path}[{key!r}]")  # type: ignore[arg-type]
+            yield checked(Name, key, f"{path}: a key"), checked(kind, value, f"{path}[{key!r}]")
 
 
 @contextmanager
-def _streaming(path: Path, opening: bytes) -> Iterator[BinaryIO]:
+def _streaming(path: Path, opening: bytes) -> Iterator[Any]:
     with path.open("rb") as file:
         start = file.read(1024)
         if not start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(opening):
@@ -99,7 +99,7 @@ def _fault(error: ValidationError, value: Any) -> str:
     """The place of the first fault in `value`, what is there, and what should be."""
     first, place = error.errors(include_url=False)[0], ""
     for part in first["loc"]:  # its last parts may name a missing key, or one of several allowed types
-        if not ((isinstance(value, dict) and part in value) or (isinstance(value, list) and part in range(len(value)))):
+        if part not in (value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()):
             break
         place, value = f"{place}[{part!r}]", value[part]
     if first["type"] == "missing" and isinstance(value, dict):

@@ -1,22 +1,23 @@
 """Label Studio's JSON export of a project with RectangleLabels and Relations."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired
 
 import numpy as np
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from sgp.data.preprocess.collector import GraphCollector
 from sgp.data.preprocess.image_sizes import fractions_to_pixels, measure
 from sgp.data.preprocess.json_files import ClassName, Coordinate, Id, Side, checked, stream_checked
-from sgp.data.preprocess.layouts import split_files
+from sgp.data.preprocess.layouts import split_files, split_in_name
 from sgp.data.preprocess.sanitize import MISSING_BOX
 from sgp.data.preprocess.source import Advice, PreprocessStats, ReaderOptions, Source
 from sgp.data.readers.label_studio_images import find_images, image_address
 from sgp.data.store import Origin
-from sgp.errors import SgpError
+from sgp.errors import SgpError, first_few
 
 ADVICE = Advice(
     boxes="Label Studio's x, y, width and height are percentages of the image's size, not pixels",
@@ -64,10 +65,17 @@ class Relation(TypedDict):
     labels: NotRequired[list[ClassName] | None]
 
 
-def read(options: ReaderOptions, *, root: Path | None) -> Source:
-    root, exports = split_files(root, "*.json", "JSON export of Label Studio")
-    stats, images, collector = options.stats, options.images or root, GraphCollector()
-    annotated = {split: _annotations(path, split, stats) for split, path in exports.items()}
+Chosen = dict[str, tuple[str, Annotation]]  # by image address: an annotation, after its place in an export
+
+
+def read(options: ReaderOptions, *, root: Path | Annotated[list[Path], Field(min_length=1)] | None) -> Source:
+    exports = _exports(root)
+    home, stats, collector = exports[0].parent, options.stats, GraphCollector()
+    annotated: defaultdict[str, Chosen] = defaultdict(dict)
+    for path in exports:
+        split = split_in_name(path.name) or "train"
+        _choose_annotations(path, annotated[split], split, stats)
+    images = options.images or home
     files = find_images({address for each in annotated.values() for address in each}, images)
     stems = Counter(PurePosixPath(file).stem for file in files.values())
     for split, annotations in annotated.items():
@@ -80,23 +88,32 @@ def read(options: ReaderOptions, *, root: Path | None) -> Source:
             collector.add(split, stem if stems[stem] == 1 else file, entities, relations, file=file, size=size)
     splits, found = measure(collector.splits(stats), images, stats, upright=True)  # a browser applies EXIF rotation
     splits, units = fractions_to_pixels(splits, stats)
-    origin = Origin("label_studio", root.resolve().name, box_units=units, upright=True)
+    origin = Origin("label_studio", home.resolve().name, box_units=units, upright=True)
     return Source(splits, origin, found, advice=ADVICE)
 
 
-def _annotations(path: Path, split: str, stats: PreprocessStats) -> dict[str, tuple[str, Annotation]]:
-    """By image address, one annotation and its place in the file: the ground truth, or else the latest."""
+def _exports(root: Path | list[Path] | None) -> list[Path]:
+    if not isinstance(root, list):
+        return list(split_files(root, "*.json", "JSON export of Label Studio")[1].values())
+    if absent := [path for path in root if not path.is_file()]:
+        raise SgpError(f"data.root lists {first_few(absent)}, which is not a file")
+    return root
+
+
+def _choose_annotations(path: Path, chosen: Chosen, split: str, stats: PreprocessStats) -> None:
+    """Add an export's annotations to `chosen`. Each image keeps its ground truth, or else its latest."""
 
     def rank(annotation: Annotation) -> tuple[bool, str]:
         return bool(annotation.get("ground_truth")), annotation.get("updated_at") or ""
 
-    chosen: dict[str, tuple[str, Annotation]] = {}
+    count = 0
     for number, record in enumerate(stream_checked(dict[str, Any], path)):
         if "data" not in record:
             raise SgpError(f"{path}[{number}] has no 'data'. Export as JSON: JSON-MIN, CSV and COCO lose the relations")
         task = checked(Task, record, f"{path}[{number}]")
         submitted = [(n, each) for n, each in enumerate(task.get("annotations") or ()) if not each.get("was_cancelled")]
         stats.add("tasks that were skipped or not annotated (dropped)", split, not submitted)
+        count += len(submitted)
         for n, annotation in submitted:
             address = image_address(task["data"], f"{path}[{number}]")
             stats.add(
@@ -104,9 +121,8 @@ def _annotations(path: Path, split: str, stats: PreprocessStats) -> dict[str, tu
             )
             if address not in chosen or rank(annotation) >= rank(chosen[address][1]):
                 chosen[address] = f"{path}[{number}]['annotations'][{n}]['result']", annotation
-    if not chosen:
+    if not count:
         raise SgpError(f"{path} has no submitted annotation. Predictions and drafts count once they are submitted")
-    return chosen
 
 
 def _regions(annotation: Annotation, where: str, split: str, stats: PreprocessStats) -> dict[str, Region]:
@@ -116,7 +132,7 @@ def _regions(annotation: Annotation, where: str, split: str, stats: PreprocessSt
         kind, value = str(result.get("type")).lower(), result.get("value")
         if kind.startswith(("rectangle", "polygon", "brush", "keypoint", "ellipse")):
             drawn.add(str(result.get("id", number)))
-        if kind == "rectanglelabels" or (kind == "labels" and isinstance(value, dict) and "height" in value):
+        if isinstance(value, dict) and ("rectanglelabels" in value or value.keys() >= {"labels", "height"}):
             region = checked(Region, result, f"{where}[{number}]")
             if _labels(region):
                 regions[region.get("id", str(number))] = region
@@ -130,7 +146,7 @@ def _relations(
 ) -> Iterator[tuple[int, int, str]]:
     positions = {region_id: position for position, region_id in enumerate(ids)}
     for number, result in enumerate(annotation["result"]):
-        if str(result.get("type")).lower() == "relation":
+        if result.get("type") == "relation" or "from_id" in result:
             relation = checked(Relation, result, f"{where}[{number}]")
             start, end = positions.get(relation["from_id"], MISSING_BOX), positions.get(relation["to_id"], MISSING_BOX)
             pairs = {"right": [(start, end)], "left": [(end, start)], "bi": [(start, end), (end, start)]}

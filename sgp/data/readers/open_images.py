@@ -4,7 +4,7 @@ import csv
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 from tqdm import tqdm
@@ -12,8 +12,9 @@ from typing_extensions import TypedDict
 
 from sgp.data.preprocess.collector import GraphCollector
 from sgp.data.preprocess.image_sizes import fractions_to_pixels, measure, named_by_id
-from sgp.data.preprocess.json_files import ClassName, checked, normalize_class
+from sgp.data.preprocess.json_files import ClassName, checked
 from sgp.data.preprocess.layouts import by_split, split_in_name, unknown_layout, visible
+from sgp.data.preprocess.misreading import stop_unless_forced
 from sgp.data.preprocess.source import Advice, PreprocessStats, ReaderOptions, Source, folder
 from sgp.data.store import Origin
 from sgp.errors import SgpError, first_few
@@ -36,7 +37,7 @@ def read(options: ReaderOptions, *, root: Path | None) -> Source:
     root, files = _files(root)
     stats, images, collector = options.stats, options.images or root, GraphCollector()
     scenes = {split: _scenes(path, split, stats) for split, path in files.items()}
-    names = _names(root, {code for each in scenes.values() for ends, _ in each.values() for code, _ in ends}, stats)
+    names = _names(root, {code for each in scenes.values() for ends, _ in each.values() for code, _ in ends}, options)
     for split, each in scenes.items():
         for image_id, (entities, relations) in each.items():
             collector.add(split, image_id, [(names[code], box) for code, box in entities], relations)
@@ -59,11 +60,10 @@ def _scenes(path: Path, split: str, stats: PreprocessStats) -> dict[str, Scene]:
     """By image id. An image's rows need not be together."""
     scenes: defaultdict[str, Scene] = defaultdict(lambda: ({}, []))
     lines = _lines(path)
-    header = [name.strip().replace("RelationLabel", "RelationshipLabel") for name in next(lines, (0, []))[1]]
+    spellings = {name.lower(): name for name in COLUMNS} | {"relationlabel": "RelationshipLabel"}
+    header = [spellings.get(name.strip().lower(), name) for name in next(lines, (0, []))[1]]
     if unclear := [name for name in COLUMNS if header.count(name) != 1]:
-        raise SgpError(
-            f"{path} must begin with a comma-separated header that has each of these once: {first_few(unclear, 12)}"
-        )
+        raise SgpError(f"{path} must begin with a header that has each of these once: {first_few(unclear, 12)}")
     predicate = header.index("RelationshipLabel")
     for number, cells in lines:
         if len(cells) != len(header):
@@ -71,7 +71,7 @@ def _scenes(path: Path, split: str, stats: PreprocessStats) -> dict[str, Scene]:
         if cells[predicate].strip().lower() == ATTRIBUTE:
             stats.add(f"attribute rows, whose predicate is `{ATTRIBUTE}` (dropped)", split)
             continue
-        row = checked(Row, dict(zip(header, cells, strict=True)), f"{path}, line {number}: ")
+        row: Any = checked(Row, dict(zip(header, cells, strict=True)), f"{path}, line {number}: ")
         entities, relations = scenes[row["ImageID"]]
         subject, object_ = (
             entities.setdefault((row[label], tuple(row[name] for name in box)), len(entities)) for label, box in ENDS
@@ -80,25 +80,31 @@ def _scenes(path: Path, split: str, stats: PreprocessStats) -> dict[str, Scene]:
     return scenes
 
 
-def _names(root: Path, codes: set[str], stats: PreprocessStats) -> dict[str, str]:
+def _names(root: Path, codes: set[str], options: ReaderOptions) -> dict[str, str]:
     """Each code's name, from the files that have `class` in theirs. Codes that share a name stay apart."""
-    rows = (cells for path in visible(root, "*class*.csv") for _, cells in _lines(path) if len(cells) > 1)
-    names = {code.strip(): normalize_class(name) for code, name, *_ in rows if code.strip() in codes and name.strip()}
-    if unnamed := sorted(codes - names.keys()):
-        stats.notes.append(
-            f"{len(unnamed):,} labels have no name in any *class*.csv, and keep their codes: {first_few(unnamed)}."
-        )
+    paths, names = visible(root, "*class*.csv"), {}
+    for path in paths:
+        for number, (code, *rest) in _lines(path):
+            if code.strip() in codes and rest:
+                names[code.strip()] = checked(ClassName, rest[0], f"{path}, line {number}: the name")
+    unnamed = sorted(codes - names.keys())
+    if unnamed and paths:
+        fault = f"{len(unnamed):,} labels have no name in {first_few(paths)} ({first_few(unnamed)})"
+        stop_unless_forced(fault, "Each line there is a code and its name", options)
+    elif unnamed:
+        options.stats.notes.append(f"{root} has no *class*.csv to name the labels, so they keep their codes.")
     uses = Counter(names.values())
-    return {code: code for code in unnamed} | {
-        c: name if uses[name] == 1 else f"{name} ({c})" for c, name in names.items()
-    }
+    distinct = {code: name if uses[name] == 1 else f"{name} ({code})" for code, name in names.items()}
+    return {code: distinct.get(code, code) for code in codes}
 
 
 def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
     """The number and the cells of each line that is not empty."""
     with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.reader(file, skipinitialspace=True)
         try:
+            delimiter = max(",;\t", key=file.readline().count)  # a spreadsheet may have saved it
+            file.seek(0)
+            reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
             for cells in tqdm(reader, path.name, delay=2, leave=False, unit=" rows", unit_scale=True):
                 if "".join(cells).strip():
                     yield reader.line_num, cells

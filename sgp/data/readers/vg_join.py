@@ -133,10 +133,11 @@ def _merge(
 
     lists = [names.lists[number] for number in large[:, 1].astype(int).tolist()]
     corners = np.hstack([large[:, 2:4], large[:, 2:4] + large[:, 4:]])
-    boxes, groups = corners, np.arange(len(corners))
     if names.visual_genome:
         firsts = {each[0]: number for number, each in enumerate(lists)}
         boxes, groups = merge_boxes(corners, np.array([firsts[each[0]] for each in lists]))
+    else:
+        boxes, groups = corners, np.arange(len(corners))
     members: list[list[tuple[str, ...]]] = [[] for _ in boxes]
     for group, each in zip(groups.tolist(), lists, strict=True):
         members[group].append(each)

@@ -66,7 +66,8 @@ def read(
     listed = source.image_list(image_records, reference.VOCABULARY)
     measured, images = measure({"all": listed}, source.images, stats, upright=False)
     listed = measured["all"]
-    if visual_genome and (unsized := [listed.image_ids[row] for row in np.flatnonzero(listed.sizes[:, 0] == 0)]):
+    unsized = [listed.image_ids[row] for row in np.flatnonzero(listed.sizes[:, 0] == 0).tolist()]
+    if visual_genome and unsized:
         raise SgpError(
             f"{len(unsized):,} images have neither a file nor a size in image_data.json, and the rule for "
             f"small boxes needs the image sizes: {first_few(unsized)}"
