@@ -1,6 +1,6 @@
 """What the report shows beyond the metrics, gathered in the same pass over a split."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sgp.batch import Batch, Scores
 from sgp.evaluation.evaluator import Evaluator
-from sgp.evaluation.examples import MAX_ARROWS, Example, Selection, image_recalls
+from sgp.evaluation.examples import Example, Selection, image_recalls
 from sgp.evaluation.matching import Matcher
 from sgp.evaluation.metrics.recall import Recall
 from sgp.evaluation.predictions import Rankings, ranked
@@ -16,6 +16,7 @@ from sgp.evaluation.ranking import Ranking, debias, rank
 from sgp.graph import Floats, Graphs, Ints, SceneGraph, Task, starts
 
 CURVE = (0.0, 0.25, 0.5, 0.75, 1.0)  # the values of `debias` in the report's curve
+READABLE_RELATIONS = 7  # among equally bad images, those with about this many true relations are drawn
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,14 +57,16 @@ def of_graphs(graphs: Iterable[tuple[int, SceneGraph]]) -> Iterator[tuple[Ints, 
 class DiagnosticsCollector:
     """Keeps a few examples of one task, and sums over the whole split."""
 
-    def __init__(self, truth: Graphs, task: Task, selection: Selection) -> None:
-        self.truth, self.task, self.selection = truth, task, selection
+    def __init__(
+        self, truth: Graphs, task: Task, selection: Selection, listed_predicates: Sequence[int] | None = None
+    ) -> None:
+        self.truth, self.task, self.selection, self._listed = truth, task, selection, listed_predicates
         self.curve: dict[float, Evaluator] = {}
         self.topics: dict[int, Floats] = {}  # [K] for each image
         # For each true label: the attention that its boxes got, the pairs that could give it, and an even share's sum.
         self.attention = np.zeros((3, len(truth.vocabulary.labels)))
         self._examples: dict[int, Example] = {}
-        self._worst: list[tuple[float, float, int, int]] = []  # two recalls, minus the true relations, and the image
+        self._worst: list[tuple[float, float, int, int]] = []  # two recalls, a tie-breaker and the image
 
     @property
     def examples(self) -> list[Example]:
@@ -85,7 +88,7 @@ class DiagnosticsCollector:
         truth, vocabulary, ranking = self.truth, self.truth.vocabulary, prediction.ranking
         for t, adjusted in prediction.curve.items():
             if t not in self.curve:
-                self.curve[t] = Evaluator(truth, self.task, metrics=[Recall])
+                self.curve[t] = Evaluator(truth, self.task, listed_predicates=self._listed, metrics=[Recall])
             self.curve[t].add(images, adjusted)
         if prediction.topics is not None:
             self.topics.update(zip(images.tolist(), prediction.topics, strict=True))
@@ -113,6 +116,6 @@ class DiagnosticsCollector:
         recalls = image_recalls(Matcher(self.truth, images, ranking), self.selection.predicate)
         for image, (recall, early_recall) in zip(images.tolist(), recalls.tolist(), strict=True):
             if early_recall < 100:
-                relations = min(int(self.truth.relation_counts[image]), MAX_ARROWS)
-                self._worst.append((recall, early_recall, -relations, image))
+                relations = int(self.truth.relation_counts[image])
+                self._worst.append((recall, early_recall, abs(relations - READABLE_RELATIONS), image))
         self._worst = sorted(self._worst)[: self.selection.worst]

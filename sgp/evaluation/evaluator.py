@@ -11,7 +11,7 @@ from sgp.data.store import Store
 from sgp.errors import SgpError
 from sgp.evaluation.matching import MIN_IOU, Matcher, iou
 from sgp.evaluation.metrics.average_precision import TripleAP
-from sgp.evaluation.metrics.base import Metric
+from sgp.evaluation.metrics.base import Benchmark, Metric
 from sgp.evaluation.metrics.box_map import BoxMAP
 from sgp.evaluation.metrics.entity_accuracy import EntityAccuracy
 from sgp.evaluation.metrics.open_images import OpenImagesScore
@@ -60,18 +60,20 @@ class Evaluator:
         task: Task,
         train: Graphs | None = None,
         source: str = "",
+        listed_predicates: Sequence[int] | None = None,
         metrics: Sequence[type[Metric]] = METRICS,
     ) -> None:
-        """`train` decides what is zero-shot and what is rare. `source` is the store's `origin.source`."""
+        """`Benchmark` explains the arguments. `source` is the store's `origin.source`."""
         if not len(truth.relations):
             raise SgpError("the split has no relation, so there is nothing to recall")
         self.truth, self.task = truth, task
-        self._metrics = [metric(truth, task, train) for metric in metrics if metric.names(task, source)]
+        benchmark = Benchmark(truth, task, train, listed_predicates)
+        self._metrics = [metric(benchmark) for metric in metrics if metric.names(task, source)]
         self._lengths = np.full(len(truth), -1)  # of each image's ranking; -1 until it is added
 
     @classmethod
     def of(cls, store: Store, split: str, task: Task) -> "Evaluator":
-        return cls(store.split(split), task, store.splits.get("train"), store.origin.source)
+        return cls(store.split(split), task, store.splits.get("train"), store.origin.source, store.listed_predicates)
 
     def add(self, images: Ints, ranking: Ranking) -> None:
         """Score the graphs of `ranking` against the truth's graphs `images` [G]."""

@@ -46,6 +46,7 @@ class Recalls:
     zero_shot: NDArray[np.bool_]  # [T]
     ranks: Ints  # [S, lists, T] from 0, or MISSED; SGDet has no ANNOTATED list
     train_counts: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # of each real predicate, if known
+    excluded: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # predicates that mR does not average over
 
     @property
     def num_images(self) -> int:
@@ -76,7 +77,7 @@ class Recalls:
 
     def _weighted(self, weights: Floats, ks: Sequence[int]) -> dict[str, Floats]:
         """[B] of each metric, when the images count `weights` [G, B] times."""
-        metrics = {}
+        metrics, included = {}, ~np.isin(np.arange(1, self.num_predicates + 1), self.excluded)
         for family, (ranked_list, average) in FAMILIES.items():
             if family.removesuffix("-mR") in GROUPS:
                 continue  # computed with mR
@@ -88,10 +89,10 @@ class Recalls:
                 # A predicate that a resample happens to lack keeps its recall. As 0, it would drag the interval down.
                 overall = found.sum(1) / total.sum(1).clip(min=1e-9)
                 recall = np.where(counted > 0, found @ weights / counted.clip(min=1e-9), overall[:, None])
-                metrics[f"{family}@{k}"] = 100 * recall.mean(0)
-                for group in GROUPS:
-                    if family == "mR" and group in self.groups:
-                        metrics[f"{group}-mR@{k}"] = 100 * recall[np.array(self.groups) == group].mean(0)
+                metrics[f"{family}@{k}"] = 100 * (recall[included] if average == "predicate" else recall).mean(0)
+                for group in GROUPS if family == "mR" and self.groups else ():
+                    if (members := included & (np.array(self.groups) == group)).any():
+                        metrics[f"{group}-mR@{k}"] = 100 * recall[members].mean(0)
         for k in ks:
             recall, mean_recall = metrics[f"R@{k}"], metrics[f"mR@{k}"]
             metrics[f"F@{k}"] = 2 * recall * mean_recall / (recall + mean_recall).clip(min=1e-9)

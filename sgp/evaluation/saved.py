@@ -48,7 +48,7 @@ class Protocol:
             split=split,
             images=int((truth.relation_counts > 0).sum()),
             comparable=store.origin.comparable and split == "test",
-            predicates=len(store.vocabulary.predicates) - 1,
+            predicates=len(store.listed_predicates or store.vocabulary.predicates[1:]),
             debias=debias,
             truth=digest(asdict(store.vocabulary), list(truth.image_ids), hashes, seen),
         )

@@ -37,12 +37,13 @@ def recall_against_k(recalls: Recalls) -> Figure:
 
 
 def precision_against_recall(curve: PrecisionRecall, suggested: Threshold | None) -> Figure:
-    figure, ax = _plot(6, 4, xlabel="recall", ylabel="precision", xlim=(0, 100), ylim=(0, 100))
+    width = min(1.15 * curve.recall[-1], 100)
+    figure, ax = _plot(6, 4, xlabel="recall", ylabel="precision", xlim=(0, width), ylim=(0, 100))
     ax.plot([0, *curve.recall], [curve.precision[0], *curve.precision], color=BLUE, clip_on=False)
     labelled = -np.inf
     for score in MARKED_SCORES:
         index = np.count_nonzero(curve.scores >= score) - 1
-        if index >= 0 and curve.recall[index] > labelled + 6:
+        if index >= 0 and curve.recall[index] > labelled + 0.08 * width:
             labelled, spot = curve.recall[index], (curve.recall[index], curve.precision[index])
             ax.plot(*spot, "o", color=BLUE, markersize=4, clip_on=False)
             ax.annotate(f"{curve.scores[index]:.2g}", spot, xytext=(5, 5), textcoords="offset points")

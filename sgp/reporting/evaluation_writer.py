@@ -47,7 +47,7 @@ class EvaluationWriter:
         """`predictions` come from a model's batches, or from whole graphs through `diagnostics.of_graphs`."""
         check_destination(self.out, self.protocol, report=self.report, exports=[task] if self.export else [])
         store, split = self.store, self.protocol.split
-        collector = DiagnosticsCollector(store.split(split), task, self._selection)
+        collector = DiagnosticsCollector(store.split(split), task, self._selection, store.listed_predicates)
         rankings = collector.watch(predictions)
         if self.export:
             rankings = exported(rankings, store.split(split), self._scratch / export_name(task))

@@ -146,8 +146,8 @@ class Results:
             published = [str(row.metrics(task).get(name, "")) for row in cited]
             columns[_heading(task, name)] = [*map(_mean_and_spread, values), *published]
         for name, cells in (
-            ("Params", [_count(row.parameters) for row in self.rows]),
-            ("Time", [_duration(row.training_seconds) for row in self.rows]),
+            ("params", [_count(row.parameters) for row in self.rows]),
+            ("time", [_duration(row.training_seconds) for row in self.rows]),
         ):
             if any(cells):
                 columns[f"Training\n{name}"] = cells + [""] * len(cited)
@@ -215,8 +215,8 @@ class Results:
         for row in self.rows:
             notes = [note for source in row.sources for note in caveats(source)]
             notes += [f"SGDet's boxes: {each.summary.source.boxes}." for each in row.seeds.get(Task.SGDET, [])]
-            for summary in (each.summary for seeds in row.seeds.values() for each in seeds if each.summary.missing):
-                notes.append(f"{summary.missing:,} images are missing in {TITLES[summary.task]}, and score 0.")
+            if missing := max(each.summary.missing for seeds in row.seeds.values() for each in seeds):
+                notes.append(f"Up to {missing:,} images are missing, and score 0.")
             for note in notes:
                 holders[note][row.method] = None
         methods = {row.method for row in self.rows}

@@ -12,7 +12,7 @@ from tabulate import tabulate
 from sgp.files import write_text
 
 TERMINAL_WIDTH = 100
-PAGE_WIDTH = 70  # characters; a wider LaTeX table is shrunk to the line if it needs to be
+PAGE_WIDTH = 55  # characters; a wider LaTeX table is shrunk to the line if it needs to be
 GAP = "  "
 LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},

@@ -75,6 +75,15 @@ def test_a_case_worked_by_hand():
     assert "zR@20" not in result.metrics
 
 
+def test_mean_recall_averages_over_the_predicates_that_the_store_lists():
+    graph = SceneGraph(VOCABULARY, np.zeros((2, 4), np.float32), np.arange(2), np.array([[0, 1, 2], [1, 0, 4]]))
+    truth = Graphs.of(VOCABULARY, [graph])
+    evaluator = Evaluator(truth, Task.SGCLS, truth, listed_predicates=(2, 4))
+    evaluator.add(np.array([0]), rank_graphs([graph]))
+    listed, whole = evaluator.result().metrics, scored(truth, [graph], Task.SGCLS, truth).metrics
+    assert [(each["mR@20"], each.get("tail-mR@20")) for each in (listed, whole)] == [(100, None), (40, 0)]
+
+
 def test_ap_worked_by_hand():
     """By score: right, a false alarm in an image without relations, a second claim, right. One of three is missed."""
     boxes, labels = np.array([[0, 0, 9, 9], [0, 10, 29, 19], [0, 0, 9, 8]], np.float32), np.array([0, 1, 0])

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sgp.evaluation.matching import Matcher, Matches
-from sgp.evaluation.metrics.base import Metric
+from sgp.evaluation.metrics.base import Benchmark, Metric
 from sgp.evaluation.ranking import TOP
 from sgp.graph import Floats, Graphs, Ints, Task
 
@@ -52,8 +52,9 @@ class PrecisionRecall:
 class TripleAP(Metric):
     """Each image's constrained top 100, over all images. Copies of a true relation count as one."""
 
-    def __init__(self, truth: Graphs, task: Task, train: Graphs | None) -> None:
-        super().__init__(truth, task, train)
+    def __init__(self, benchmark: Benchmark) -> None:
+        super().__init__(benchmark)
+        truth = self.truth
         self._scores = np.full((len(truth), TOP), np.nan)  # by image and rank
         self._correct = np.zeros((len(truth), TOP), bool)
 

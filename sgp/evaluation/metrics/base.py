@@ -1,16 +1,28 @@
 """What the evaluator asks of a metric."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from sgp.evaluation.matching import Matcher
 from sgp.graph import Graphs, Task
 
 
+@dataclass(frozen=True, eq=False)
+class Benchmark:
+    """What predictions are measured against."""
+
+    truth: Graphs
+    task: Task
+    train: Graphs | None  # decides what is zero-shot, and what is rare
+    listed_predicates: Sequence[int] | None  # those that mR averages over, if not the whole vocabulary
+
+
 class Metric(ABC):
     """Accumulates over one split. Batches come in any order, each image at most once, and some images never."""
 
-    def __init__(self, truth: Graphs, task: Task, train: Graphs | None) -> None:
-        self.truth, self.task, self.train = truth, task, train
+    def __init__(self, benchmark: Benchmark) -> None:
+        self.benchmark, self.truth = benchmark, benchmark.truth
 
     @staticmethod
     @abstractmethod

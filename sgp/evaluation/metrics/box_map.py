@@ -4,15 +4,15 @@ import numpy as np
 
 from sgp.evaluation.box_map import box_map50
 from sgp.evaluation.matching import Matcher
-from sgp.evaluation.metrics.base import Metric
-from sgp.graph import Floats, Graphs, Task
+from sgp.evaluation.metrics.base import Benchmark, Metric
+from sgp.graph import Floats, Task
 
 
 class BoxMAP(Metric):
     """Over the images that have a true relation."""
 
-    def __init__(self, truth: Graphs, task: Task, train: Graphs | None) -> None:
-        super().__init__(truth, task, train)
+    def __init__(self, benchmark: Benchmark) -> None:
+        super().__init__(benchmark)
         self._detections: list[Floats] = [np.empty((0, 7), np.float32)]
 
     @staticmethod

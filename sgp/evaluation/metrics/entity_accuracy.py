@@ -3,15 +3,16 @@
 import numpy as np
 
 from sgp.evaluation.matching import Matcher, expand
-from sgp.evaluation.metrics.base import Metric
-from sgp.graph import UNKNOWN, Graphs, Task
+from sgp.evaluation.metrics.base import Benchmark, Metric
+from sgp.graph import UNKNOWN, Task
 
 
 class EntityAccuracy(Metric):
     """Over the images that have a true relation."""
 
-    def __init__(self, truth: Graphs, task: Task, train: Graphs | None) -> None:
-        super().__init__(truth, task, train)
+    def __init__(self, benchmark: Benchmark) -> None:
+        super().__init__(benchmark)
+        truth = self.truth
         self._scored = np.repeat(truth.relation_counts > 0, truth.box_counts)  # [N]
         self.predicted_labels = np.full(len(truth.labels), UNKNOWN)
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from sgp.evaluation.matching import MIN_IOU, Matcher, iou
 from sgp.evaluation.metrics.average_precision import PrecisionRecall, true_positives
-from sgp.evaluation.metrics.base import Metric
+from sgp.evaluation.metrics.base import Benchmark, Metric
 from sgp.evaluation.ranking import TOP
-from sgp.graph import Floats, Graphs, Task
+from sgp.graph import Floats, Task
 
 SOURCE = "open_images"
 PREDICATES_PER_PAIR = 2
@@ -21,8 +21,9 @@ class OpenImagesScore(Metric):
     true ones; for `phr`, the box that encloses them. Recall is pooled over the images.
     """
 
-    def __init__(self, truth: Graphs, task: Task, train: Graphs | None) -> None:
-        super().__init__(truth, task, train)
+    def __init__(self, benchmark: Benchmark) -> None:
+        super().__init__(benchmark)
+        truth = self.truth
         shape = len(truth), TOP  # by image and rank
         self._scores, self._predicates = np.zeros(shape), np.zeros(shape, np.int32)
         self._correct = {"wmAP_rel": np.zeros(shape, bool), "wmAP_phr": np.zeros(shape, bool)}

@@ -4,17 +4,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sgp.evaluation.matching import MIN_IOU, MISSED, Matcher
-from sgp.evaluation.metrics.base import Metric
+from sgp.evaluation.metrics.base import Benchmark, Metric
 from sgp.evaluation.ranking import TOP
 from sgp.evaluation.recalls import CONSTRAINED, FAMILIES, KS, Recalls
-from sgp.graph import Graphs, Task
+from sgp.graph import Task
 
 
 class Recall(Metric):
     """Over the images that have a true relation."""
 
-    def __init__(self, truth: Graphs, task: Task, train: Graphs | None) -> None:
-        super().__init__(truth, task, train)
+    def __init__(self, benchmark: Benchmark) -> None:
+        super().__init__(benchmark)
+        truth, task = benchmark.truth, benchmark.task
         self._ranks = np.full((2 if task == Task.SGDET else 3, len(truth.relations)), MISSED, np.int16)
         self.predicted_predicates = np.zeros(len(truth.relations), np.int64)
 
@@ -25,7 +26,7 @@ class Recall(Metric):
 
     def add(self, batch: Matcher) -> None:
         lists = [batch.constrained_ranks, batch.ranks(np.ones_like(batch.ranking.best))]
-        if self.task != Task.SGDET:
+        if self.benchmark.task != Task.SGDET:
             lists.append(batch.ranks(batch.ranking.best & self._is_annotated_pair(batch)))
         ranks = np.stack(lists)
         matches = batch.matches(np.flatnonzero(ranks.min(0) < TOP))
@@ -42,7 +43,8 @@ class Recall(Metric):
 
     def recalls(self) -> Recalls:
         truth, predicates = self.truth, len(self.truth.vocabulary.predicates)
-        trained = np.empty(0, np.int64) if self.train is None else self.train.relations[:, 2]
+        trained = np.empty(0, np.int64) if self.benchmark.train is None else self.benchmark.train.relations[:, 2]
+        every = np.arange(1, predicates)
         return Recalls(
             num_predicates=predicates - 1,
             image=((truth.relation_counts > 0).cumsum() - 1)[truth.relation_graph],
@@ -50,6 +52,7 @@ class Recall(Metric):
             zero_shot=self._zero_shot(),
             ranks=self._ranks[None].copy(),
             train_counts=np.bincount(trained, minlength=predicates)[1:],
+            excluded=np.setdiff1d(every, self.benchmark.listed_predicates or every),
         )
 
     def _is_annotated_pair(self, batch: Matcher) -> NDArray[np.bool_]:
@@ -62,8 +65,8 @@ class Recall(Metric):
 
     def _zero_shot(self) -> NDArray[np.bool_]:
         """[T] whether a true relation's labels and predicate never occur together in training."""
-        if self.train is None:
+        if self.benchmark.train is None:
             return np.zeros(len(self.truth.relations), bool)
         labels, predicates = len(self.truth.vocabulary.labels), len(self.truth.vocabulary.predicates)
         key = np.array([labels * predicates, predicates, 1])
-        return ~np.isin(self.truth.triples @ key, self.train.triples @ key)
+        return ~np.isin(self.truth.triples @ key, self.benchmark.train.triples @ key)

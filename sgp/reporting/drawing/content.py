@@ -13,6 +13,7 @@ MAX_PREDICATES = 4  # on one arrow
 MAX_ENTITIES = 60  # entities without an arrow are added up to this total
 MAX_PREDICTED_ENTITIES = 20
 MAX_GUESSED_ENTITIES = 10  # the same where no label was given: a detector's weaker boxes only hide the image
+SURE_BOX = 0.5  # a box with this score is never left out as weak
 
 Pair = tuple[int, int]
 
@@ -46,9 +47,10 @@ def select(graph: SceneGraph, top: int | None, min_score: float = 0) -> Content:
     count = len(graph.boxes)
     box_scores = np.ones(count) if graph.label_scores is None else graph.label_scores
     linked = {entity for pair in links for entity in pair}
-    # A box without an arrow stays if two boxes with its score could have an arrow between them.
+    # Two boxes that score under the root of `min_score` could have no arrow between them.
+    min_box_score = min(min_score**0.5, SURE_BOX)
     order = np.argsort(-box_scores, kind="stable").tolist()
-    unlinked = [entity for entity in order if entity not in linked and box_scores[entity] ** 2 >= min_score]
+    unlinked = [entity for entity in order if entity not in linked and box_scores[entity] >= min_box_score]
     limit = MAX_GUESSED_ENTITIES if (box_scores < 1).all() else MAX_PREDICTED_ENTITIES
     room = (limit if predicted and top is not None else MAX_ENTITIES) - len(linked)
     shown = sorted([*linked, *unlinked[: max(room, 0)]])
