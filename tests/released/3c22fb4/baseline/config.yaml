@@ -1,0 +1,54 @@
+logger:
+  name: none
+  project: sgp
+  entity: null
+seed: 0
+imports: []
+data:
+  store: /tmp/sgp/shapes.h5
+  images: null
+  cache: null
+trainer:
+  device: auto
+  precision: auto
+  workers: null
+  extraction_batch: null
+  epochs: 12
+  batch_size: 4
+  learning_rate: 0.004
+  backbone_learning_rate: 1.0e-05
+  weight_decay: 0.1
+  average: 0
+  monitor: recall
+  patience: 20
+  log_every: 50
+  save_minutes: 10
+  fixed_shapes: false
+  cuda_graphs: false
+  compile: false
+run_dir: baseline
+baseline: null
+resume: false
+init_from: null
+loss:
+  entity_weight: 4
+  no_relation_weight: 0.5
+words:
+  use: false
+  file: null
+  encoder: sentence-transformers/all-MiniLM-L6-v2
+backbone:
+  name: tiny
+  architecture: tiny
+  size: 96
+  width: 16
+  train: true
+model:
+  name: baseline
+  _target_: sgp.models.baseline.Baseline
+  width: 16
+  label_width: 8
+  dropout: 0
+  feature_dropout: 0
+  prior_weight: 0.5
+  prior_smoothing: 200
