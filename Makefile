@@ -20,10 +20,11 @@ demo: $(READY) ## Generated scenes, a baseline and GPI, to a table and a report
 test: $(READY) ## Run the tests
 	$(BIN)/pytest -n 2 $(ARGS)
 
-lint: $(READY) ## Run ruff and mypy
+lint: $(READY) ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 preprocess: $(READY) ## Download Visual Genome and write its store (ARGS="..." passes overrides)
 	$(BIN)/python scripts/preprocess.py $(ARGS)

@@ -136,7 +136,7 @@ def _outputs(truth: Graphs, title: str) -> Iterator[tuple[Ints, Batch, Scores]]:
     generator = torch.Generator().manual_seed(0)
     for first in tqdm(range(0, len(truth), BATCH), title, unit="batch", leave=False):
         images = np.arange(first, min(first + BATCH, len(truth)))
-        packing = Packing.of(torch.from_numpy(truth.box_counts[images]))
+        packing = Packing.of(truth.box_counts[images])
         rows = slice(truth.box_starts[first], truth.box_starts[images[-1] + 1])
         boxes, labels = torch.from_numpy(truth.boxes[rows]), torch.from_numpy(truth.labels[rows])
         entities = torch.randn(len(boxes), 150, generator=generator)

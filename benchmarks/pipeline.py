@@ -19,8 +19,8 @@ import torch
 from tabulate import tabulate
 
 from benchmarks import stages
-from benchmarks.stages import FAST_PATHS, Figures
-from sgp.cli.launch import compose
+from benchmarks.stages import FAST_PATHS, Measures
+from sgp.api.config import compose
 from sgp.data.readers.vg_reference import COUNTS, ROWS
 from sgp.files import write_json
 
@@ -28,11 +28,11 @@ GPI = "gpi_linguistic"
 VARIANTS = (GPI, "gpi_neighbor_attention", "gpi_no_attention")
 
 
-def measure(folder: Path, rows: int, jpeg_rows: int, reference_steps: int) -> Figures:
+def measure(folder: Path, rows: int, jpeg_rows: int, reference_steps: int) -> Measures:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     whole, tenth, found = folder / "whole", folder / "tenth", {}
 
-    def stage(name: str, work: Callable[..., Figures | None], *arguments: object, may_fail: bool = False) -> None:
+    def stage(name: str, work: Callable[..., Measures | None], *arguments: object, may_fail: bool = False) -> None:
         """A fast path that fails is reported at the end, and does not cost the other measurements."""
         print(f"== {name} ==", file=sys.stderr)
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
@@ -40,8 +40,8 @@ def measure(folder: Path, rows: int, jpeg_rows: int, reference_steps: int) -> Fi
             if may_fail and (error := job.exception()):
                 traceback.print_exception(error)
                 found[name] = {"error": repr(error)}
-            elif figures := job.result():
-                found[name] = figures
+            elif measures := job.result():
+                found[name] = measures
 
     stage("feature extraction", stages.extraction, folder / "jpegs", jpeg_rows)
     for part, size, suffix in (whole, rows, ""), (tenth, rows // 10, ", a tenth"):
@@ -65,17 +65,17 @@ def measure(folder: Path, rows: int, jpeg_rows: int, reference_steps: int) -> Fi
     return {**setup, "targets": targets(found, device), "stages": found}
 
 
-def _with_peak_memory(work: Callable[..., Figures | None], *arguments: object) -> Figures | None:
-    if (figures := work(*arguments)) is None:
+def _with_peak_memory(work: Callable[..., Measures | None], *arguments: object) -> Measures | None:
+    if (measures := work(*arguments)) is None:
         return None
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     on_gpu = {"peak_gpu_gb": torch.cuda.max_memory_allocated() / 1e9} if torch.cuda.is_available() else {}
-    return figures | {"peak_host_gb": peak / 1e9} | on_gpu
+    return measures | {"peak_host_gb": peak / 1e9} | on_gpu
 
 
-def targets(found: dict[str, Figures], device: str) -> list[Figures]:
+def targets(found: dict[str, Measures], device: str) -> list[Measures]:
     """`measured` is None for a target that is about other hardware."""
-    rate = {name: figures["images_per_second"] for name, figures in found.items() if "images_per_second" in figures}
+    rate = {name: measures["images_per_second"] for name, measures in found.items() if "images_per_second" in measures}
     gpu = device == "cuda"
     paths = {name: [key for key in rate if key.startswith(name) and "tenth" not in key] for name in VARIANTS}
     fastest = {name: max(keys, key=rate.__getitem__) for name, keys in paths.items() if keys}
@@ -97,7 +97,7 @@ def targets(found: dict[str, Figures], device: str) -> list[Figures]:
     return [{"measure": name, "target": target, "measured": value} for name, target, value in rows]
 
 
-def _minutes(found: dict[str, Figures], rate: dict[str, float], best: dict[str, float]) -> float:
+def _minutes(found: dict[str, Measures], rate: dict[str, float], best: dict[str, float]) -> float:
     """From JPEGs to the test table, without early stopping. Every model is taken to be as slow to score as GPI."""
     train, val, test = (COUNTS[split].images for split in ("train", "val", "test"))
     total = (train + val + test) * (1 / rate["feature extraction"] + 1 / found["baseline"]["export_images_per_second"])
@@ -122,14 +122,14 @@ def main() -> None:
         result = measure(Path(folder), options.rows, options.jpeg_rows, options.reference_steps)
     write_json(options.out, result)
     columns = ["images", "images_per_second", "peak_host_gb", *["peak_gpu_gb"] * gpu]
-    timed = [[name, *map(figures.get, columns)] for name, figures in result["stages"].items() if "images" in figures]
+    timed = [[name, *map(measures.get, columns)] for name, measures in result["stages"].items() if "images" in measures]
     print(f"{result['hardware']}; {result['share_of_vg150']:.1%} of the stand-in\n")
     print(tabulate(timed, ["stage", *columns], floatfmt=",.1f"), end="\n\n")
     print(tabulate(result["targets"], "keys", floatfmt=",.1f", missingval="not measured"), end="\n\n")
     recalls = result["stages"]["agreement"].get("val_recall", {})
     print(tabulate([[path, *seeds] for path, seeds in recalls.items()], ["val recall on shapes, seed", *"012"]))
     print(f"\nWrote {options.out}")
-    if failed := [f"{name}: {figures['error']}" for name, figures in result["stages"].items() if "error" in figures]:
+    if failed := [f"{name}: {measures['error']}" for name, measures in result["stages"].items() if "error" in measures]:
         sys.exit(f"error: {'; '.join(failed)}")
 
 

@@ -15,7 +15,6 @@ from sgp.batch import LOG_ZERO, Batch, Targets
 from sgp.graph import UNKNOWN
 from sgp.models.gpi import COUNT_SCALE, SceneGraphPredictor
 from sgp.models.gpi_layer import PairLinear
-from sgp.models.losses import Loss
 
 
 @dataclass(frozen=True)
@@ -37,9 +36,9 @@ class Dense:
         packing, chosen = batch.packing, torch.tensor(images, device=batch.boxes.device)
         nodes, edges = torch.isin(packing.node_graph, chosen), torch.isin(packing.pair_graph, chosen)
         counts = (packing.node_graph[:, None] == chosen).sum(0)
-        places = torch.arange(max(int(counts.max()), 1), device=chosen.device)
-        real = places < counts[:, None]
-        pairs = real[:, :, None] & real[:, None] & (places[:, None] != places)
+        positions = torch.arange(max(int(counts.max()), 1), device=chosen.device)
+        real = positions < counts[:, None]
+        pairs = real[:, :, None] & real[:, None] & (positions[:, None] != positions)
 
         def spread(rows: Tensor, mask: Tensor, fill: int = 0) -> Tensor:
             table = rows.new_full((*mask.shape, *rows.shape[1:]), fill)
@@ -113,12 +112,12 @@ class PlainGPI:
         confidence, predicate = probabilities[..., 1:].max(-1)
         return torch.cat([probabilities, confidence[..., None] * self.model.predicate_words[1 + predicate]], dim=-1)
 
-    def loss(self, images: Dense, weights: Loss) -> Tensor:
+    def loss(self, images: Dense, *, entity_weight: float, no_relation_weight: float) -> Tensor:
         learned = images.true_labels != UNKNOWN
         labels = one_hot(images.true_labels.clamp(min=0), self.model.num_labels) * learned[..., None]
         shares = images.true_predicates.clone()
-        shares[..., 0] *= weights.no_relation_weight
-        steps = [weights.entity_weight * (labels * y_i).sum() + (shares * y_ij).sum() for y_i, y_ij in self(images)]
+        shares[..., 0] *= no_relation_weight
+        steps = [entity_weight * (labels * y_i).sum() + (shares * y_ij).sum() for y_i, y_ij in self(images)]
         return -torch.stack(steps).sum()
 
 

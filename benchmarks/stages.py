@@ -1,10 +1,10 @@
 """The stages of training and evaluation, each timed as the commands run it and beside its reference."""
 
-import io
 import json
 import time
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -12,22 +12,20 @@ from typing import Any
 import numpy as np
 import torch
 
+import sgp
 from benchmarks.plain_gpi import Dense, PlainGPI
 from scripts.make_standin import make_standin
-from sgp.cli import eval as evaluation
-from sgp.cli import preprocess
-from sgp.cli.launch import compose
-from sgp.cli.train import train_from
-from sgp.data.loader import BatchIndices
+from sgp.api.config import compose
+from sgp.data.sampling import BatchIndices
 from sgp.data.store import Store
-from sgp.engine.features import cached_features, cached_probabilities, open_split
+from sgp.engine.features import SplitInputs
 from sgp.engine.runs import Run
 from sgp.engine.runtime import Runtime
-from sgp.models.backbones.backbone import Backbone, BackboneSettings
+from sgp.models.backbones.backbone_settings import BackboneConfig
 from sgp.models.gpi import SceneGraphPredictor
-from sgp.models.losses import Loss
+from sgp.models.spec import ModelSpec
 
-Figures = dict[str, Any]
+Measures = dict[str, Any]
 
 # Cached features of the default backbone's width that cost next to nothing, for timing what comes after them.
 CHEAP_BACKBONE = ["backbone=tiny", "backbone.train=false", "backbone.size=16", "backbone.width=768"]
@@ -53,59 +51,62 @@ def make_store(folder: Path, rows: int) -> None:
     _preprocess(folder, "data=vg150", f"data.root={folder / 'source'}", "data.download=false")
 
 
-def extraction(folder: Path, rows: int) -> Figures:
+def extraction(folder: Path, rows: int) -> Measures:
     """DINOv2-base with random weights: JPEG files to the feature cache, against the network on tensors in place."""
     from transformers import Dinov2Config, Dinov2Model
 
     make_store(folder, rows)
     Dinov2Model(Dinov2Config(image_size=518)).save_pretrained(folder / "weights")
-    settings = BackboneSettings(**compose("train", [f"backbone.source={folder / 'weights'}"])["backbone"])
+    settings = BackboneConfig(**compose("train", [f"backbone.source={folder / 'weights'}"])["backbone"]).resolve()
     store, runtime = Store.open(folder / "store.h5"), Runtime.start()
-    backbone, images = Backbone(settings).to(runtime.device), len(store.split("train"))
+    model = runtime.place(ModelSpec("", "sgp.models.base.Model", {}, settings).build(store.vocabulary))
+    backbone, images = model.backbone, len(store.split("train"))
     pixels = torch.zeros(runtime.extraction_batch, 3, settings.size, settings.size, dtype=torch.uint8).random_()
     pixels = pixels.to(runtime.device)
 
     @torch.no_grad()
     def bare(batches: int) -> None:
-        with runtime.autocast():
-            for _ in range(batches):
-                backbone.feature_map(pixels)
+        for _ in range(batches):
+            backbone.feature_map(pixels)
 
     bare(1)
     half = max(images // len(pixels) // 2, 1)  # before and after, in case the machine's speed drifts
     before = seconds(lambda: bare(half))
-    ours = images / seconds(lambda: cached_features(backbone, store, "train", runtime))
+    ours = images / seconds(lambda: SplitInputs(store, "train", runtime).features(model))
     reference = 2 * half * len(pixels) / (before + seconds(lambda: bare(half)))
     return {"images": images, "images_per_second": ours, "bare_images_per_second": reference, "share": ours / reference}
 
 
-def baseline(folder: Path) -> Figures:
+def baseline(folder: Path) -> Measures:
     """The heads' epoch, and the export of their probabilities."""
     run = _train(folder, "baseline", "model=baseline", *CHEAP_BACKBONE, "trainer.epochs=2")
     store, runtime = Store.open(folder / "store.h5"), Runtime.start()
-    model, images = run.load_model(runtime.device), len(store.split("train"))
-    export = images / seconds(lambda: cached_probabilities(model, store, "train", runtime))
+    model, images = runtime.place(run.load_model()), len(store.split("train"))
+    export = images / seconds(lambda: SplitInputs(store, "train", runtime).probabilities(model))
     for split in ("val", "test"):
-        cached_probabilities(model, store, split, runtime)
+        SplitInputs(store, split, runtime).probabilities(model)
     return {"images": images, "images_per_second": _last_epoch_rate(run), "export_images_per_second": export}
 
 
-def context(folder: Path, name: str, overrides: Sequence[str]) -> Figures:
+def context(folder: Path, name: str, overrides: Sequence[str]) -> Measures:
     """A whole epoch with its data loading. A GPU warms up in an epoch before it."""
     epochs = 2 if torch.cuda.is_available() else 1
     run = _train(folder, name, f"baseline={folder / 'baseline'}", f"trainer.epochs={epochs}", *overrides)
     return {"images": len(Store.open(folder / "store.h5").split("train")), "images_per_second": _last_epoch_rate(run)}
 
 
-def reference(folder: Path, name: str, steps: int, *, padded: bool) -> Figures:
+def reference(folder: Path, name: str, steps: int, *, padded: bool) -> Measures:
     """Training steps of a run's model by the plain equations, on batches that are on the device beforehand.
 
     They are taken one image at a time in fp32, or `padded` in bf16.
     """
     run, runtime = Run.open(folder / name), Runtime.start(precision="bf16" if padded else "fp32")
-    model, config = run.load_model(runtime.device).train(), run.config()
+    model, config = runtime.place(run.load_model()).train(), run.config()
     assert isinstance(model, SceneGraphPredictor)
-    loader, size = open_split(model, Store.open(folder / "store.h5"), "train", runtime), config["trainer"]["batch_size"]
+    loader, size = (
+        SplitInputs(Store.open(folder / "store.h5"), "train", runtime).loader(model),
+        config["trainer"]["batch_size"],
+    )
     order = np.random.default_rng(0).permutation(len(loader.graphs))
     chosen = np.resize(order, (steps + 1, size))
     groups = [range(size)] if padded else [range(image, image + 1) for image in range(size)]
@@ -113,12 +114,14 @@ def reference(folder: Path, name: str, steps: int, *, padded: bool) -> Figures:
     batches = [[Dense.of(batch, targets, group) for group in groups] for batch, targets in examples]
     optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], 1e-4, fused=True)
 
+    weights = {key: value for key, value in config["loss"].items() if key != "_target_"}
+
     def train(batches: Sequence[Sequence[Dense]]) -> None:
         for batch in batches:
             optimizer.zero_grad()
             with runtime.autocast():
                 plain = PlainGPI(model)
-                loss = torch.stack([plain.loss(images, Loss(**config["loss"])) for images in batch]).mean()
+                loss = torch.stack([plain.loss(images, **weights) for images in batch]).mean()
             loss.backward()
             optimizer.step()
 
@@ -128,16 +131,16 @@ def reference(folder: Path, name: str, steps: int, *, padded: bool) -> Figures:
     return {"images": steps * size, "images_per_second": rate * pairs[chosen[1:]].mean() / pairs.mean()}
 
 
-def scoring(folder: Path, name: str) -> Figures:
+def scoring(folder: Path, name: str) -> Measures:
     """`sgp eval` in PredCls and SGCls, from cached probabilities to the table."""
-    config = compose("eval", [f"checkpoint={folder / name}", "report=false", "logger=none"])
-    with redirect_stdout(io.StringIO()):
-        took = seconds(lambda: evaluation.run(config))
+    evaluate = partial(sgp.evaluate, checkpoint=folder / name, report=False, logger="none")
+    import_module("sgp.api.evaluate")  # its imports are not evaluation
+    took = seconds(evaluate)
     images = len(Store.open(folder / "store.h5").split("test"))
     return {"images": images, "images_per_second": images / took}
 
 
-def agreement(folder: Path) -> Figures:
+def agreement(folder: Path) -> Measures:
     """Val recall on `shapes` over three seeds. A path agrees if its mean is within seed noise of the eager one's."""
     _preprocess(folder, "data=shapes")
     _train(folder, "baseline", "model=baseline", "backbone=tiny", "trainer.epochs=2")
@@ -150,22 +153,21 @@ def agreement(folder: Path) -> Figures:
     }
     eager, untrained = fmean(recalls["eager"]), Run.open(folder / "baseline").record.val["recall"]
     noise = max(3 * stdev(recalls["eager"]), 0.5)
-    figures = {"val_recall": recalls, "baseline_val_recall": untrained, "tolerance": noise}
+    measures = {"val_recall": recalls, "baseline_val_recall": untrained, "tolerance": noise}
     if eager - untrained <= noise:
-        return figures | {"error": "the eager path gains no more than seed noise, so the check says nothing"}
+        return measures | {"error": "the eager path gains no more than seed noise, so the check says nothing"}
     if differing := [path for path, values in recalls.items() if abs(fmean(values) - eager) > noise]:
-        return figures | {"error": f"{differing[0]} does not reach the eager path's val recall"}
-    return figures
+        return measures | {"error": f"{differing[0]} does not reach the eager path's val recall"}
+    return measures
 
 
 def _preprocess(folder: Path, *overrides: str) -> None:
-    with redirect_stdout(io.StringIO()):
-        preprocess.run(compose("preprocess", [*overrides, f"data.store={folder / 'store.h5'}", "report=false"]))
+    sgp.preprocess(*overrides, f"data.store={folder / 'store.h5'}", report=False)
 
 
 def _train(folder: Path, name: str, *overrides: str) -> Run:
     keys = [f"data.store={folder / 'store.h5'}", "logger=none", "trainer.log_every=1000000", *overrides]
-    return train_from(compose("train", keys) | {"run_dir": str(folder / name)}, keys)
+    return sgp.train(*keys, run_dir=folder / name)
 
 
 def _last_epoch_rate(run: Run) -> float:

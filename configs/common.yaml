@@ -6,7 +6,7 @@ defaults:
   - _self_
 
 seed: 0
-imports: []  # modules to import first, for a model that is defined outside sgp
+imports: []  # modules to import first, for a model or a loss that is defined outside sgp
 
 data:
   store: null
@@ -18,6 +18,7 @@ trainer:
   precision: auto  # auto (bf16 on a GPU that has it, else fp32), fp32 or bf16
   workers: null  # threads that decode images; by default one a core, up to 16
   extraction_batch: null  # images at once through a frozen backbone; by default 64 on a GPU, 2 on a CPU
+  cache_gb: 4  # feature maps, and features of detected boxes, are cached for a split if they take no more
 
 # sgp keeps its own run directories and log, so Hydra writes nothing.
 hydra:

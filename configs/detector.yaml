@@ -1,8 +1,10 @@
-# Where boxes come from when none are given. Only the boxes and their scores are used: the run labels them.
+# Where boxes come from when none are given.
 detector:
-  source: facebook/detr-resnet-50  # a hub id or a folder, of an object detector that transformers can load
+  # A run that has a detector, or the hub id or folder of a pretrained one. In training, "auto" trains one first.
+  # By default, evaluation and prediction take the run's own, or else OWL-ViT prompted with the run's labels.
+  source: null
   revision: null  # a branch, tag or commit on the hub
-  size: 480  # the shorter side that the detector sees; null is the detector's own (800 for DETR)
-  threshold: 0.8  # the lowest score of a box that is kept
-  overlap: 0.5  # of two boxes with a higher IoU, only the better one is kept
   max_boxes: 30
+  threshold: null  # the lowest score of a box that is kept; by default 0, or 0.8 for a closed-set detector such as DETR
+  overlap: 0.5  # of two boxes of one label with a higher IoU, only the better one is kept
+  size: 480  # the shorter side that a closed-set detector sees; null is its own (800 for DETR)

@@ -1,12 +1,8 @@
 defaults:
+  - table
   - train
   - _self_
-
-rows: [frequency, crf, topics, gpi_no_attention, gpi_neighbor_attention, gpi_linguistic, gpi_plus]  # and the baseline
-seeds: [0]
-split: test
-report: true
-run_dir: null  # by default runs/reproduce/STORE-BACKBONE
+  - override /model: baseline  # its loss weights are those of every row
 
 hydra:
   help:

@@ -1,5 +1,8 @@
 defaults:
   - common
+  - detector
+  - loss: cross_entropy
+  - optimizer: adamw
   - _self_
   - data: vg150
   - backbone: dinov2_base
@@ -17,18 +20,17 @@ trainer:
   learning_rate: 1.0e-4  # the peak: after a short warm-up it falls along a cosine
   backbone_learning_rate: 1.0e-5  # for a pretrained backbone with backbone.train=true
   weight_decay: 0
+  grad_clip: null  # the largest norm of a step's gradient
+  max_pairs: 50000  # in one step of one process; past it, the most crowded images train on a sample of their boxes
+  detected_boxes: 16  # of an image, in a step on a detector's boxes; 0 trains on annotated boxes only
   average: 0  # the decay of a running average of the weights, which is then what is validated and kept
-  monitor: recall  # the mean of val R and ng-R over tasks and K; or one figure, such as sgcls/R@50 or predcls/mR@100
-  patience: 5  # stop after this many epochs without a better val figure
+  monitor: recall_and_ap  # picks the best checkpoint on val; or recall, loss, or one metric such as sgcls/R@50
+  patience: 5  # stop after this many epochs without a better checkpoint
   log_every: 50  # steps
   save_minutes: 10  # between checkpoints within an epoch
   fixed_shapes: false  # pad each batch to one of a few shapes; the next two imply it
   cuda_graphs: false
   compile: false
-
-loss:
-  entity_weight: 4
-  no_relation_weight: 0.1
 
 words:
   use: false

@@ -75,7 +75,7 @@ class Sample:
 
 @cache
 def complete_graphs(count: int) -> Packing:
-    return Packing.of(torch.full((count,), NODES))
+    return Packing.of([NODES] * count)
 
 
 def rho(width: int) -> nn.Module:

@@ -12,15 +12,55 @@ from typing import TYPE_CHECKING, Any
 
 from sgp.errors import SgpError
 from sgp.graph import SceneGraph
+from sgp.version import VERSION
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from sgp.data.store import Store
+    from sgp.engine.runs import Run
+    from sgp.evaluation.graph_evaluator import GraphEvaluator as Evaluator
     from sgp.inference.predictor import Predictor
 
-__all__ = ["Predictor", "SceneGraph", "SgpError", "load"]
+__version__ = VERSION
+__all__ = ["Evaluator", "Predictor", "SceneGraph", "SgpError", "__version__", "evaluate", "load", "preprocess", "train"]
 
-_LATE = {"Predictor": "sgp.inference.predictor"}  # so that `import sgp` is quick
+# Imported on first use, as is everything below that needs torch, so that `import sgp` is quick.
+_LATE = {
+    "Evaluator": ("sgp.evaluation.graph_evaluator", "GraphEvaluator"),
+    "Predictor": ("sgp.inference.predictor", "Predictor"),
+}
+
+
+def preprocess(*overrides: str, **keys: Any) -> "Store":
+    """What `sgp preprocess` does. It takes the command's overrides as texts, as keywords, or both:
+
+        sgp.preprocess("data=shapes", "data.store=shapes.h5", report=False)
+
+    A dict sets keys within a section, as in `trainer={"epochs": 2}`. `config_dir=` is the command's `--config-dir`.
+    """
+    from sgp.api.config import compose, overrides_of
+    from sgp.api.preprocess import preprocess
+
+    return preprocess(compose("preprocess", overrides_of(overrides, keys)))[0]
+
+
+def train(*overrides: str, **keys: Any) -> "Run":
+    """What `sgp train` does, with arguments as for `preprocess`. The run can stand wherever its `.path` can."""
+    from sgp.api.config import compose, overrides_of
+    from sgp.api.train import train
+
+    texts = overrides_of(overrides, keys)
+    return train(compose("train", texts), texts)
+
+
+def evaluate(*overrides: str, **keys: Any) -> dict[str, Any]:
+    """What `sgp eval` does, with arguments as for `preprocess`. It returns the content of metrics.json."""
+    from sgp.api.config import compose, overrides_of
+    from sgp.api.evaluate import evaluate
+
+    written = evaluate(compose("eval", overrides_of(overrides, keys)))
+    return written.metrics if written else {}
 
 
 def load(run: str | PathLike[str], *, device: str = "auto", detector: Mapping[str, Any] | None = None) -> "Predictor":
@@ -49,4 +89,5 @@ SceneGraph.renderer = _draw
 def __getattr__(name: str) -> Any:
     if name not in _LATE:
         raise AttributeError(f"module 'sgp' has no attribute {name!r}")
-    return getattr(import_module(_LATE[name]), name)
+    module, attribute = _LATE[name]
+    return getattr(import_module(module), attribute)

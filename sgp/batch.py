@@ -4,19 +4,22 @@ A batch is one list of entities and one of ordered pairs, graph after graph; no 
 all (subject, object) of different entities, sorted by subject and then by object. Shape letters are in `sgp.graph`.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import wraps
 from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sgp.graph import UNKNOWN, Floats, Graphs, SceneGraph
+from sgp.graph import UNKNOWN, Floats, Graphs, Ints, SceneGraph, starts
 
 LOG_ZERO = -23.0  # log(1e-10), for what is ruled out; finite, so that it can be scaled
 
 T = TypeVar("T")
+A = TypeVar("A", Tensor, np.ndarray)
 
 
 @dataclass(frozen=True)
@@ -33,46 +36,54 @@ class Topology:
 class Packing(Topology):
     """Complete graphs, one after another."""
 
-    node_index: Tensor  # [N] an entity's place in its own graph; never a feature
+    node_index: Tensor  # [N] an entity's position in its own graph; never a feature
     pair_graph: Tensor  # [P]
     reverse: Tensor  # [P] the row of the pair (object, subject)
+    max_nodes: int  # no graph has more entities
+    node_counts: tuple[int, ...]  # each graph's, known without waiting for the device; empty in a padded batch
 
     @classmethod
-    def of(cls, counts: Tensor, shape: tuple[int, int] | None = None) -> Self:
-        """Pack complete graphs of `counts` [G] entities.
+    def of(cls, counts: Sequence[int] | Ints, shape: tuple[int, int] | None = None) -> Self:
+        """Pack complete graphs of `counts` [G] entities, on the host.
 
-        Given `shape` = (N, P), nothing is read back from the device. Rows beyond the real ones then go to the
-        padding graph, number G, whose pairs join its own entities; so pairs to spare need an entity to spare.
+        Given `shape` = (N, P), the rows after the real ones are padding, and belong to an extra graph, number G.
+        Padding pairs need at least one padding entity to point at.
         """
-        counts = torch.cat([counts, counts.new_zeros(1)])
-        pairs = counts * (counts - 1)
-        num_nodes, num_pairs = shape or (int(counts.sum()), int(pairs.sum()))
-        node_graph, node_index, first_node = _runs(counts, num_nodes)
-        pair_graph, pair_index, first_pair = _runs(pairs, num_pairs)
+        counts = np.asarray(counts, np.int64)
+        first_node, first_pair = starts(counts), starts(counts * (counts - 1))
+        num_nodes, num_pairs = shape or (first_node[-1], first_pair[-1])
+        node_graph, node_index = _segments(first_node, num_nodes)
+        pair_graph, pair_index = _segments(first_pair, num_pairs)
 
-        real = pair_graph < len(counts) - 1
-        others = (counts[pair_graph] - 1).clamp(min=1)
-        i, j = pair_index // others, pair_index % others
-        j = j + (j >= i)
-        reverse = first_pair[pair_graph] + torch.where(real, pair_position(j, i, others + 1), pair_index)
+        real, count = pair_graph < len(counts), np.append(counts, 2)[pair_graph]
+        i, j = np.divmod(pair_index, count - 1)
+        j += j >= i
+        reverse = first_pair[pair_graph] + np.where(real, pair_position(j, i, count), pair_index)
         # Padding pairs are spread over the padding entities, so that their sums do not all queue on one row.
-        first = first_node[pair_graph]
-        spare = pair_index % (num_nodes - first).clamp(min=1)
-        i, j = torch.where(real, i, spare), torch.where(real, j, spare)
-        return cls(len(counts) - 1, node_graph, first + i, first + j, node_index, pair_graph, reverse)
+        spread = pair_index % max(num_nodes - first_node[-1], 1)
+        subject, object_ = (first_node[pair_graph] + np.where(real, end, spread) for end in (i, j))
+        columns = node_graph, subject, object_, node_index, pair_graph, reverse
+        # Two padded batches of one shape must have the same Python values, or they could not share a CUDA graph.
+        sizes = (math.isqrt(shape[1]) + 1, ()) if shape else (int(counts.max(initial=1)), tuple(counts.tolist()))
+        values: list[Any] = [len(counts), *map(torch.from_numpy, columns), *sizes]
+        return cls(*values)
+
+    def unordered_pairs(self) -> tuple[Tensor, Tensor]:
+        """The rows [U] of the pairs with subject < object; and for every pair [P], which of those joins its boxes."""
+        ascending = self.subject < self.object
+        row = ascending.cumsum(0) - 1
+        return (~ascending).byte().argsort(stable=True)[: len(row) // 2], torch.where(ascending, row, row[self.reverse])
 
 
-def pair_position(subject: Tensor, object: Tensor, count: Tensor) -> Tensor:
+def pair_position(subject: A, object: A, count: A) -> A:
     """Where (subject, object) stands among the ordered pairs of a graph of `count` entities."""
-    return subject * (count - 1) + object - (object > subject).long()
+    return subject * (count - 1) + object - 1 * (object > subject)
 
 
-def _runs(lengths: Tensor, total: int) -> tuple[Tensor, Tensor, Tensor]:
-    """For `total` rows cut into runs, the last of which takes what is left: each row's run, its place, run starts."""
-    first = lengths.cumsum(0) - lengths
-    rows = torch.arange(total, device=lengths.device)
-    run = torch.searchsorted(first, rows, right=True) - 1
-    return run, rows - first[run], first
+def _segments(first: Ints, total: int) -> tuple[Ints, Ints]:
+    """For `total` rows in segments that begin at `first`: each row's segment, and its position in that."""
+    segment = np.repeat(np.arange(len(first)), np.diff(first, append=total))
+    return segment, np.arange(total) - first[segment]
 
 
 @dataclass(frozen=True)
@@ -82,44 +93,69 @@ class Scores:
     entities: Tensor  # [N, C]
     predicates: Tensor  # [P, R]
     earlier: tuple["Scores", ...] = ()  # earlier steps of a recurrent model; each has its own loss
-    attention: Tensor | None = None  # [P] the share of its attention that the subject pays to the object
+    attention: Tensor | None = None  # [P] the subject's attention weight on the object, for the report
 
 
 @dataclass(frozen=True)
 class Features:
-    """What a backbone saw in each box, and in each pair's union box."""
+    """A backbone's features, pooled over each box and over each pair's union box."""
 
     boxes: Tensor  # [N, D]
     unions: Tensor  # [P, D]
 
 
+def _accepting_frames(cls: type[T]) -> type[T]:
+    """`frames=` is the released name of the argument `image_sizes`."""
+    init = cls.__init__
+
+    @wraps(init)
+    def accept(self: T, *args: Any, frames: Tensor | None = None, **kwargs: Any) -> None:
+        init(self, *args, **(kwargs if frames is None else kwargs | {"image_sizes": frames}))
+
+    cls.__init__ = accept  # type: ignore[method-assign, assignment]
+    return cls
+
+
+@_accepting_frames
 @dataclass(frozen=True)
 class Batch:
     """All that a model may know of some images. The true relations are not here, and the labels only in PredCls."""
 
     packing: Packing
     boxes: Tensor  # [N, 4]
-    frames: Tensor  # [N, 2] the width and height of each entity's image
-    labels: Tensor  # [N] the given label, or UNKNOWN
-    pixels: Tensor | None = None  # [G, 3, H, W] uint8, each image stretched to the backbone's size
+    image_sizes: Tensor  # [N, 2] the width and height of each entity's image
+    labels: Tensor  # [N] the given label (annotated, or a detector's), or UNKNOWN
+    pixels: Tensor | None = None  # [G, 3, H, W] uint8, as the backbone resized them
     features: Features | None = None
     baseline: Scores | None = None  # for context models
+    maps: Tensor | None = None  # [G, D, h, w] the backbone's feature maps
+    label_logits: Tensor | None = None  # [N, C] a detector's evidence for each box's label
+    box_scores: Tensor | None = None  # [N] a detector's confidence in each box; ranking multiplies it in
 
     @classmethod
     def of(cls, graphs: Sequence[SceneGraph], pixels: Tensor | None = None) -> Self:
         """Pack graphs that are not in a store. Their relations are not read."""
-        packing = Packing.of(torch.tensor([len(graph.boxes) for graph in graphs], dtype=torch.int64))
         columns = Graphs.of(graphs[0].vocabulary, graphs)
-        frames = torch.from_numpy(frames_of(columns))[packing.node_graph]
-        return cls(packing, torch.from_numpy(columns.boxes), frames, torch.from_numpy(columns.labels), pixels)
+        packing = Packing.of(columns.box_counts)
+        image_sizes = torch.from_numpy(image_sizes_of(columns))[packing.node_graph]
+        return cls(packing, torch.from_numpy(columns.boxes), image_sizes, torch.from_numpy(columns.labels), pixels)
+
+    @property
+    def frames(self) -> Tensor:
+        """The released name of `image_sizes`."""
+        return self.image_sizes
 
     @property
     def unit_boxes(self) -> Tensor:
         """[N, 4] as fractions of the image's width and height."""
-        return self.boxes / self.frames.repeat(1, 2)
+        return self.boxes / self.image_sizes.repeat(1, 2)
+
+    def with_labels(self, labels: Tensor) -> Self:
+        """The batch with these labels [N] given too, where they are known: `with_labels(targets.labels)` is PredCls."""
+        return replace(self, labels=torch.where(labels == UNKNOWN, self.labels, labels))
 
     def entity_scores(self, logits: Tensor) -> Tensor:
-        """[N, C] log-probabilities from [N, C] logits, with given labels in place of the model's opinion."""
+        """[N, C] log-probabilities from [N, C] logits. An entity whose label is given is certain of that label."""
         return with_given_labels(log_probabilities(logits), self.labels)
 
 
@@ -139,10 +175,10 @@ class Targets:
     """What the loss compares a batch's scores with."""
 
     labels: Tensor  # [N] UNKNOWN where nothing is to be learned: a given label, or padding
-    predicates: Tensor  # [P, R] each pair's share of rows per predicate, or 1 for "no relation"; zeros for padding
+    predicates: Tensor  # [P, R] soft targets: a pair's annotated predicates, or "no relation", sum to 1; padding has 0
 
 
-def frames_of(graphs: Graphs) -> Floats:
+def image_sizes_of(graphs: Graphs) -> Floats:
     """[G, 2] each image's width and height; where they are unknown, how far its boxes reach."""
     reach = np.ones((len(graphs), 2), np.float32)
     np.maximum.at(reach, np.repeat(np.arange(len(graphs)), graphs.box_counts), graphs.boxes[:, 2:])

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,14 @@ def read_json(path: Path) -> Any:
 def digest(*parts: Any) -> str:
     """A short name for a list of JSON values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def digest_arrays(arrays: Iterable[Any]) -> str:
+    """A short name for some NumPy arrays."""
+    content = hashlib.sha256()
+    for array in arrays:
+        content.update(str(array.shape).encode() + array.tobytes())
+    return content.hexdigest()[:16]
 
 
 def digest_tensors(tensors: Mapping[str, Any]) -> str:

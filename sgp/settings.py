@@ -1,6 +1,8 @@
 """From plain configuration values to typed arguments, with one-line errors."""
 
+import importlib.util
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeVar, get_type_hints
 
@@ -22,6 +24,22 @@ def typed(kind: Any, value: Any, key: str) -> Any:
         name = ".".join(str(part) for part in (key, *first["loc"]) if part != "")
         given = "" if first["type"] == "missing" else f"={first['input']}"
         raise SgpError(f"{name}{given}: {first['msg']}") from error
+
+
+def find_class(target: str, base: type[T], key: str) -> type[T]:
+    """The subclass of `base` that `target` names, as module.Class.
+
+    A run directory may supply that name, so no module outside `sgp.models` is imported for it.
+    """
+    module, _, name = target.rpartition(".")
+    if module.startswith("sgp.models.") and module.count(".") == 2 and importlib.util.find_spec(module):
+        importlib.import_module(module)
+    if module not in sys.modules:
+        raise SgpError(f"the {key} {target} is not part of sgp: import its module first, with imports=[{module}]")
+    found = vars(sys.modules[module]).get(name)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise SgpError(f"the {key} {target} is not a subclass of {base.__module__}.{base.__name__}")
+    return found
 
 
 def call(target: Callable[..., T], *args: Any, settings: Mapping[str, Any], key: str) -> T:

@@ -1,6 +1,7 @@
 """The manual's `sh` and `python` blocks are run, page by page, at a small size.
 
-A block whose first line is `# FILE` is saved under that name. `console` blocks need downloads or the user's own files.
+A block that names a file, in its first line or its title, is saved whole under that name. `console` blocks need
+downloads or the user's own files.
 """
 
 import json
@@ -17,7 +18,7 @@ import yaml
 from tests.commands import ROOT, sgp
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(sh|python|yaml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+BLOCK = re.compile(r"^```(sh|python|yaml)(?: title=(\S+))?\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 def run_small(line):
@@ -29,7 +30,7 @@ def run_small(line):
         overrides += ["trainer.epochs=1"]
     if command != "preprocess":
         overrides += ["logger=none"]
-    sgp(command, *sorted(overrides, key=lambda each: each.startswith("--")))
+    return sgp(command, *overrides)
 
 
 @pytest.fixture
@@ -45,18 +46,20 @@ def folder(shapes, baseline_run, gpi_run, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
 def test_a_page_runs(page, folder):
-    if page.name == "README.md":
+    if page.name in ("README.md", "extending.md"):
         for made in folder.iterdir():
             shutil.rmtree(made)
-    for language, code in BLOCK.findall(page.read_text()):
-        if name := re.match(r"# (\S+\.(py|yaml))\n", code):
-            Path(name[1]).parent.mkdir(parents=True, exist_ok=True)
-            Path(name[1]).write_text(code[name.end() :])
+    for language, title, code in BLOCK.findall(page.read_text()):
+        if name := title or "".join(re.findall(r"\A# (\S+\.py)\n", code)):
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_text(code)
         elif language == "python":
             exec(code, {})
         elif language == "sh":
             for line in code.splitlines():
                 run_small(line)
+                if line.startswith("sgp reproduce"):
+                    assert "Training" not in run_small(line).err
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,5 +1,5 @@
 name: dinov2_base
-architecture: dinov2
+architecture: transformers
 source: facebook/dinov2-base  # a hub id or a folder
 revision: main
 size: 448

@@ -1,5 +1,5 @@
 name: resnet50
-architecture: resnet
+architecture: transformers
 source: microsoft/resnet-50  # a hub id or a folder
 revision: main
 size: 592

@@ -1,6 +1,8 @@
-"""The `sgp` command. Hydra stops in this package; everything below it takes typed arguments."""
+"""The `sgp` command. Each subcommand calls its function in `sgp.api`, and prints the result."""
 
 import sys
+
+from sgp.version import VERSION
 
 COMMANDS = {
     "preprocess": "turn a data set into a store",
@@ -17,6 +19,8 @@ def main() -> None:
     if command in ("-h", "--help"):
         listing = "\n".join(f"  {name:<12}{purpose}" for name, purpose in COMMANDS.items())
         print(f"usage: sgp COMMAND [key=value ...]\n\n{listing}\n\n`sgp COMMAND --help` lists a command's keys.")
+    elif command == "--version":
+        print(f"sgp {VERSION}")
     elif command not in COMMANDS:
         sys.exit(f"error: {command!r} is not a command; the choices are: {', '.join(COMMANDS)}")
     else:

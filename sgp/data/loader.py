@@ -1,25 +1,37 @@
-"""Packed batches from a split, gathered from flat tables without a loop over images."""
+"""Packed batches from a split's boxes. Indices are worked out on the host, and only cached tables are gathered."""
 
-import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL.Image import Image
 from torch import Tensor
 
-from sgp.batch import Batch, Features, Packing, Scores, Targets, frames_of, pair_position, to_device, with_given_labels
+from sgp.batch import (
+    Batch,
+    Features,
+    Packing,
+    Scores,
+    Targets,
+    image_sizes_of,
+    map_tensors,
+    pair_position,
+    to_device,
+    with_given_labels,
+)
+from sgp.data.boxes import Boxes
 from sgp.data.images import load_image
-from sgp.graph import UNKNOWN, Graphs, Ints, Task, starts
+from sgp.data.sampling import BatchIndices, fixed_shape
+from sgp.data.targets import PredicateTargets
+from sgp.graph import UNKNOWN, Ints, starts
 
 CPU = torch.device("cpu")
-PAIRS_PER_BATCH = 50_000  # outside training, a batch ends here however few images it has
 DEVICE_SHARE = 0.5  # tables stay on a GPU if they take less than this share of its free memory
 
 A = TypeVar("A")
@@ -27,177 +39,116 @@ B = TypeVar("B")
 
 
 @dataclass(frozen=True)
-class Pictures:
+class ImageFiles:
     paths: Sequence[Path]  # [G]
-    size: int
     upright: bool
+    preprocess: Callable[[Sequence[Image]], Tensor]  # the backbone's
 
-    def __getitem__(self, index: int) -> Tensor:
-        return stretch(load_image(self.paths[index], upright=self.upright), self.size)
-
-
-def stretch(image: Image.Image, size: int) -> Tensor:
-    """[3, size, size] uint8: what a backbone sees of an RGB picture."""
-    return torch.from_numpy(np.array(image.resize((size, size), Image.Resampling.BILINEAR))).permute(2, 0, 1)
+    def pixels(self, images: Ints) -> Tensor:
+        return self.preprocess([load_image(self.paths[image], upright=self.upright) for image in images])
 
 
 @dataclass(frozen=True)
-class Tables:
-    """A whole split. The per-graph columns have one more row, for the padding graph."""
+class SplitTensors:
+    """What is cached for a whole split, in half precision."""
 
-    counts: Tensor  # [G + 1]
-    first_box: Tensor  # [G + 1]
-    first_pair: Tensor  # [G + 1]
-    frames: Tensor  # [G + 1, 2]
-    boxes: Tensor  # [N, 4]
-    labels: Tensor  # [N]
-    features: tuple[Tensor, Tensor] | None  # boxes [N, D] and unions [U, D]
-    baseline: tuple[Tensor, Tensor] | None  # SGCls entities [N, C]; predicates [P, K, R] for PredCls, then SGCls
+    maps: Tensor | None = None  # [G, D, h, w]
+    features: tuple[Tensor, ...] | None = None  # boxes [N, D] and unions [U, D]
+    baseline: tuple[Tensor, ...] | None = None  # entities [N, C]; predicates [P, K, R] with labels given, then without
 
-
-@dataclass(frozen=True)
-class BatchIndices:
-    """What a batch is to hold."""
-
-    images: Ints  # [G] indices into the split
-    given: np.ndarray  # [G] bool: whether the image comes with its labels, as in PredCls
-    padded: bool = False  # to one of a few fixed shapes
-
-    @classmethod
-    def of(cls, images: Ints, task: Task) -> "BatchIndices":
-        return cls(images, np.full(len(images), task is Task.PREDCLS))
+    @property
+    def nbytes(self) -> int:
+        return sum(
+            each.nbytes for each in (self.maps, *(self.features or ()), *(self.baseline or ())) if each is not None
+        )
 
 
 class Loader:
-    """Batches of one split on `device`. Its tables live there if they fit; otherwise they are streamed from disk."""
+    """Batches of one split on `device`. Its cached tensors live there if they fit; otherwise they are streamed."""
 
     def __init__(
         self,
-        graphs: Graphs,
+        boxes: Boxes,
         device: torch.device = CPU,
         workers: int = 0,
-        pictures: Pictures | None = None,
-        features: tuple[Tensor, Tensor] | None = None,
-        baseline: tuple[Tensor, Tensor] | None = None,
+        cached: SplitTensors | None = None,
+        files: ImageFiles | None = None,
     ) -> None:
-        self.graphs, self.device, self.workers, self.pictures = graphs, device, workers, pictures
-        self.pair_counts = graphs.box_counts * (graphs.box_counts - 1)
-        size = sum(table.nbytes for table in (*(features or ()), *(baseline or ())))
-        fits = device.type != "cuda" or size < DEVICE_SHARE * torch.cuda.mem_get_info(device)[0]
-        self.home = device if fits and pictures is None else CPU
+        self.boxes, self.graphs, self.device, self.workers, self.files = boxes, boxes.graphs, device, workers, files
+        self.pair_counts = self.graphs.box_counts * (self.graphs.box_counts - 1)
+        self.first_pair, self.image_sizes = starts(self.pair_counts), image_sizes_of(self.graphs)
+        cached = cached or SplitTensors()
+        fits = device.type != "cuda" or cached.nbytes < DEVICE_SHARE * torch.cuda.mem_get_info(device)[0]
+        self.home = device if fits and files is None else CPU
+        self.cached = map_tensors(lambda table: table.to(self.home), cached)
 
-        def at_home(tables: tuple[Tensor, Tensor] | None) -> tuple[Tensor, Tensor] | None:
-            return (tables[0].to(self.home), tables[1].to(self.home)) if tables else None
+    def batches(self, wanted: Iterable[BatchIndices]) -> Iterator[Batch]:
+        return self._ahead(lambda indices: self._gather(indices)[0], wanted)
 
-        self.tables = Tables(
-            counts=self._tensor(np.append(graphs.box_counts, 0)),
-            first_box=self._tensor(np.append(graphs.box_starts[:-1], 0)),
-            first_pair=self._tensor(np.append(starts(self.pair_counts)[:-1], 0)),
-            frames=self._tensor(np.vstack([frames_of(graphs), np.ones(2, np.float32)])),
-            boxes=self._tensor(graphs.boxes),
-            labels=self._tensor(graphs.labels),
-            features=at_home(features),
-            baseline=at_home(baseline),
-        )
-
-    def _tensor(self, values: np.ndarray) -> Tensor:
-        return to_device(torch.from_numpy(np.ascontiguousarray(values)), self.home)
-
-    def in_order(self, batch_size: int) -> list[Ints]:
-        """The split cut into runs of at most `batch_size` images, and of bounded memory."""
-        ends, pairs = [0], starts(self.pair_counts)
-        while (start := ends[-1]) < len(self.graphs):
-            affordable = int(np.searchsorted(pairs, pairs[start] + PAIRS_PER_BATCH, side="right")) - 1
-            ends.append(max(start + 1, min(start + batch_size, affordable)))
-        return np.split(np.arange(len(self.graphs)), ends[1:-1])
-
-    def batches(self, draws: Iterable[BatchIndices]) -> Iterator[Batch]:
-        return self._ahead(lambda draw: self._gather(draw)[0], draws)
-
-    def examples(self, draws: Iterable[BatchIndices]) -> Iterator[tuple[Batch, Targets]]:
+    def examples(self, wanted: Iterable[BatchIndices]) -> Iterator[tuple[Batch, Targets]]:
         """Batches with what they should give."""
-        shares, share_row = self._annotated_pairs
+        predicates = self._predicate_targets
 
-        def example(draw: BatchIndices) -> tuple[Batch, Targets]:
-            batch, box_row, pair_row = self._gather(draw)
-            packing = batch.packing
-            learn = (batch.labels == UNKNOWN) & (packing.node_graph < packing.num_graphs)
-            labels = torch.where(learn, _take(self.tables.labels, box_row), UNKNOWN)
-            real = packing.pair_graph < packing.num_graphs
-            return batch, Targets(labels, _take(shares, _take(share_row, pair_row)) * real[:, None])
+        def example(indices: BatchIndices) -> tuple[Batch, Targets]:
+            batch, box_row, pair_row = self._gather(indices)
+            hidden = batch.labels.numpy()[: len(box_row)] == UNKNOWN
+            labels = _padded(np.where(hidden, self.graphs.labels[box_row], UNKNOWN), len(batch.labels), UNKNOWN)
+            return batch, Targets(labels, predicates.dense(pair_row, len(batch.packing.subject), self.home))
 
-        return self._ahead(example, draws)
-
-    def _ahead(self, make: Callable[[BatchIndices], B], draws: Iterable[BatchIndices]) -> Iterator[B]:
-        """Work that is done on the host, decoding or streaming, runs in threads ahead of the model."""
-        workers = self.workers if self.pictures or self.home != self.device else 0
-        return (to_device(made, self.device) for made in prefetch(make, draws, workers))
-
-    def _gather(self, draw: BatchIndices) -> tuple[Batch, Tensor, Tensor]:
-        """A batch, with the split's row for each of its entities [N] and pairs [P]."""
-        tables = self.tables
-        shape = int(self.graphs.box_counts[draw.images].sum()), int(self.pair_counts[draw.images].sum())
-        shape = fixed_shape(len(draw.images), shape[1]) if draw.padded else shape
-        images, given = (
-            self._tensor(np.append(draw.images, len(self.graphs))),
-            self._tensor(np.append(draw.given, True)),
-        )
-        packing = Packing.of(tables.counts[images[:-1]], shape)
-
-        node_image, pair_image = images[packing.node_graph], images[packing.pair_graph]
-        real_node, real_pair = node_image < len(self.graphs), pair_image < len(self.graphs)
-        i, j = packing.node_index[packing.subject] * real_pair, packing.node_index[packing.object] * real_pair
-        box_row = tables.first_box[node_image] + packing.node_index * real_node  # padding reads row 0
-        pair_row = tables.first_pair[pair_image] + pair_position(i, j, tables.counts[pair_image])
-        labels = torch.where(given[packing.node_graph], _take(tables.labels, box_row), UNKNOWN)
-
-        features = baseline = pixels = None
-        if tables.features:
-            low, high = i.minimum(j), i.maximum(j)  # unions are kept in the order of the pairs with subject < object
-            before = low * (2 * tables.counts[pair_image] - low - 1) // 2
-            union_row = tables.first_pair[pair_image] // 2 + (before + high - low - 1) * real_pair
-            features = Features(
-                _take(tables.features[0], box_row).float(), _take(tables.features[1], union_row).float()
-            )
-        if tables.baseline:
-            entities, predicates = tables.baseline
-            task = (~given[packing.pair_graph]).long()
-            predicates = _take(predicates.flatten(0, 1), pair_row * predicates.shape[1] + task).float()
-            baseline = Scores(with_given_labels(_take(entities, box_row).float(), labels), predicates)
-        if self.pictures:
-            nothing = torch.empty(0, 3, self.pictures.size, self.pictures.size, dtype=torch.uint8)
-            pixels = torch.cat([nothing, *(self.pictures[image][None] for image in draw.images)])
-        batch = Batch(
-            packing, _take(tables.boxes, box_row), tables.frames[node_image], labels, pixels, features, baseline
-        )
-        return batch, box_row, pair_row
+        return self._ahead(example, wanted)
 
     @cached_property
-    def _annotated_pairs(self) -> tuple[Tensor, Tensor]:
-        """Each distinct target [*, R], the first being "no relation"; and [P] which of them each pair has."""
-        graphs = self.graphs
-        kept = graphs.relations[:, 0] != graphs.relations[:, 1]
-        graph, (subject, object_, predicate) = graphs.relation_graph[kept], graphs.relations[kept].T
-        position = pair_position(*(torch.from_numpy(v) for v in (subject, object_, graphs.box_counts[graph]))).numpy()
-        pairs, pair_of_row = np.unique(starts(self.pair_counts)[graph] + position, return_inverse=True)
+    def _predicate_targets(self) -> PredicateTargets:
+        return PredicateTargets(self.graphs)
 
-        shares = np.zeros((len(pairs) + 1, len(graphs.vocabulary.predicates)), np.float32)
-        shares[0, 0] = 1
-        np.add.at(shares, (pair_of_row + 1, predicate), 1)
-        share_row = np.zeros(self.pair_counts.sum(), np.int32)
-        share_row[pairs] = 1 + np.arange(len(pairs))
-        return self._tensor(shares / shares.sum(1, keepdims=True)), self._tensor(share_row)
+    def _ahead(self, make: Callable[[BatchIndices], B], wanted: Iterable[BatchIndices]) -> Iterator[B]:
+        """Decoding and streaming run in threads, ahead of the model."""
+        workers = self.workers if self.files or self.home != self.device else 0
+        return (to_device(made, self.device) for made in prefetch(make, wanted, workers))
 
+    def _gather(self, indices: BatchIndices) -> tuple[Batch, Ints, Ints]:
+        """A batch, with the split's row for each of its real entities and pairs."""
+        graphs, images = self.graphs, indices.images
+        counts = graphs.box_counts[images] if indices.boxes is None else np.array([*map(len, indices.boxes)])
+        real_nodes, real_pairs = int(counts.sum()), int(counts @ (counts - 1))
+        packing = Packing.of(counts, fixed_shape(len(images), real_pairs) if indices.padded else None)
+        nodes, pairs = len(packing.node_graph), len(packing.subject)
 
-def fixed_shape(num_graphs: int, num_pairs: int) -> tuple[int, int]:
-    """(N, P) from a short ladder without a top: P is 2 or 3 times a power of two.
+        node_graph, pair_graph = packing.node_graph.numpy()[:real_nodes], packing.pair_graph.numpy()[:real_pairs]
+        box = packing.node_index.numpy()[:real_nodes] if indices.boxes is None else np.concatenate(indices.boxes)
+        i, j = (box[end.numpy()[:real_pairs]] for end in (packing.subject, packing.object))
+        first_pair, count = self.first_pair[images[pair_graph]], graphs.box_counts[images[pair_graph]]
+        box_row, pair_row = graphs.box_starts[images[node_graph]] + box, first_pair + pair_position(i, j, count)
 
-    N follows from P: graphs with that many pairs have the most entities when they are all of one size.
-    """
-    power = 1 << max(num_pairs - 1, 63).bit_length()
-    pairs = 3 * power // 4 if num_pairs <= 3 * power // 4 else power
-    nodes = (num_graphs + math.sqrt(num_graphs**2 + 4 * num_graphs * pairs)) / 2
-    return 8 * (int(nodes) // 8 + 1), pairs
+        scores, logits = self.boxes.scores, self.boxes.label_logits
+        batch = Batch(
+            packing,
+            boxes=_padded(graphs.boxes[box_row], nodes),
+            image_sizes=_padded(self.image_sizes[images[node_graph]], nodes, 1),
+            labels=_padded(np.where(indices.given[node_graph], graphs.labels[box_row], UNKNOWN), nodes),
+            pixels=self.files.pixels(images) if self.files else None,
+            maps=None if self.cached.maps is None else self._take(self.cached.maps, images, len(images)),
+            label_logits=None if logits is None else _padded(logits[box_row].astype(np.float32), nodes),
+            box_scores=None if scores is None else _padded(scores[box_row], nodes, 1),
+        )
+        if self.cached.features:
+            low, high = np.minimum(i, j), np.maximum(i, j)  # unions are in the order of the pairs with subject < object
+            union_row = first_pair // 2 + low * (2 * count - low - 1) // 2 + high - low - 1
+            boxes, unions = self.cached.features
+            features = Features(self._take(boxes, box_row, nodes), self._take(unions, union_row, pairs))
+            batch = replace(batch, features=features)
+        if self.cached.baseline:
+            entities, predicates = self.cached.baseline
+            entities = with_given_labels(self._take(entities, box_row, nodes), to_device(batch.labels, self.home))
+            rows = pair_row * predicates.shape[1] + ~indices.given[pair_graph]
+            batch = replace(batch, baseline=Scores(entities, self._take(predicates.flatten(0, 1), rows, pairs)))
+        return batch, box_row, pair_row
+
+    def _take(self, table: Tensor, rows: Ints, length: int) -> Tensor:
+        """`table[rows]` in single precision, padded to `length` with row 0, or with zeros if the table is empty."""
+        if not len(table):
+            return table.new_zeros(length, *table.shape[1:], dtype=torch.float32)
+        return table.index_select(0, to_device(_padded(rows, length), self.home)).float()
 
 
 def prefetch(make: Callable[[A], B], items: Iterable[A], workers: int) -> Iterator[B]:
@@ -214,6 +165,7 @@ def prefetch(make: Callable[[A], B], items: Iterable[A], workers: int) -> Iterat
         yield from (future.result() for future in pending)
 
 
-def _take(table: Tensor, rows: Tensor) -> Tensor:
-    """`table[rows]`. Padding reads row 0, which a table without rows gives as zeros."""
-    return table.index_select(0, rows) if len(table) else table.new_zeros(len(rows), *table.shape[1:])
+def _padded(rows: np.ndarray, length: int, value: int = 0) -> Tensor:
+    padded = np.full((length, *rows.shape[1:]), value, rows.dtype)
+    padded[: len(rows)] = rows
+    return torch.from_numpy(padded)

@@ -1,29 +1,37 @@
-"""A trained run on one split of a store: what the evaluator is given, and where its figures are kept."""
+"""A trained run on one split of a store: what the evaluator is given, and where its metrics are kept."""
 
 import logging
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from sgp.batch import Batch, Scores
+import numpy as np
+
+from sgp.batch import Batch
+from sgp.data.boxes import Boxes
+from sgp.data.graph_file import line_error, read_graphs
 from sgp.data.loader import Loader
+from sgp.data.sampling import in_order
 from sgp.data.store import Store
-from sgp.detection.pretrained import DetectorSettings
-from sgp.engine.features import check_vocabulary, open_split
-from sgp.engine.runs import RECORD, Run
+from sgp.detection.proposals import DetectorSettings
+from sgp.engine.detectors import BoxFinder
+from sgp.engine.features import SplitInputs, check_vocabulary
+from sgp.engine.runs import Run, is_run
 from sgp.engine.runtime import Runtime
-from sgp.engine.scoring import map_scores
-from sgp.errors import SgpError
-from sgp.evaluation.diagnostics import BatchPrediction, observe, of_graphs
+from sgp.engine.scoring import map_batches
+from sgp.errors import SgpError, first_few
+from sgp.evaluation.diagnostics import BatchPrediction, observe
 from sgp.evaluation.evaluator import evaluate
+from sgp.evaluation.metrics.open_images import predicates_per_pair
 from sgp.evaluation.ranking import debias, rank
 from sgp.evaluation.saved import ANNOTATED_BOXES, Protocol, Source, TaskEvaluation, load_evaluations
 from sgp.files import digest, digest_tensors
-from sgp.graph import Floats, Ints, Task
-from sgp.inference.sgdet import predict_split
+from sgp.graph import UNKNOWN, Floats, Graphs, Ints, SceneGraph, Task
+from sgp.models.backbones.pretraining import pretraining_of
 from sgp.models.base import Model
+from sgp.models.inputs import complete, with_box_scores
 
 log = logging.getLogger(__name__)
 
@@ -39,114 +47,167 @@ class EvalContext:
     detector: DetectorSettings
     boxes: Path | None  # for SGDet, in place of the detector's
 
-    def box_source(self, task: Task) -> str:
-        """As tables name it."""
-        if task != Task.SGDET:
-            return ANNOTATED_BOXES
-        if self.boxes:
-            return f"the file {self.boxes.name}"
-        settings = {key: value for key, value in asdict(self.detector).items() if value is not None}
-        return f"{settings.pop('source')} ({', '.join(f'{key}={value}' for key, value in settings.items())})"
 
-    def can_score(self, run: Run, task: Task) -> bool:
-        """A run without pixels cannot name a box, but a file of boxes may bring the names."""
-        return task in run.tasks or (task == Task.SGDET and (Task.SGCLS in run.tasks or self.boxes is not None))
+def can_score(run: Run, task: Task) -> bool:
+    """Any run does SGDet, since a detector or a file of boxes can bring the labels."""
+    return task in run.tasks or task == Task.SGDET
 
 
 class RunEvaluator:
     """Under torchrun, every process makes one and runs each of its iterators to the end; only process 0's yield."""
 
-    def __init__(self, run: Run, setup: EvalContext, tasks: Sequence[Task]) -> None:
-        if beyond := [task for task in tasks if not setup.can_score(run, task)]:
-            raise SgpError(f"{run.path} was trained with backbone=none, so it gives predcls only, and not {beyond[0]}")
-        self.run, self.setup = run, setup
-        self.model: Model = run.load_model(setup.runtime.device)
-        check_vocabulary(self.model, setup.store)
-        if not run.record.finished and setup.runtime.is_main:
-            log.warning("%s has not finished training; its best checkpoint so far is scored", run.path)
-        elif run.record.best_epoch == 0 and self.model.trainable and setup.runtime.is_main:
-            log.warning("No epoch of %s did better on val than its start, so its start is what is scored", run.path)
+    def __init__(self, run: Run, context: EvalContext, tasks: Sequence[Task]) -> None:
+        if beyond := [task for task in tasks if not can_score(run, task)]:
+            kind = "is a detector" if run.record.model.is_detector else "was trained with backbone=none"
+            raise SgpError(f"{run.path} {kind}, so it gives {' and '.join(run.tasks)} only, and not {beyond[0]}")
+        self.run, self.context = run, context
+        self.model = context.runtime.place(run.load_model())
+        self.box_finder = BoxFinder(self.model, context.detector, context.runtime, run.record.default_detector)
+        check_vocabulary(self.model, context.store)
+        if run.which == "best" and context.runtime.is_main:
+            if not run.record.finished:
+                log.warning("%s has not finished training; its best checkpoint so far is scored", run.path)
+            elif run.record.best_epoch == 0 and self.model.trainable:
+                log.warning("No epoch of %s did better on val than its start, so its start is what is scored", run.path)
 
     @property
     def home(self) -> Path:
-        """The run's directory for plain test figures on its own data, and a folder in it for any others."""
-        store, protocol = self.setup.store, self.setup.protocol
+        """The run's directory for plain test metrics on its own data, and a folder in it for any others."""
+        store, protocol = self.context.store, self.context.protocol
         parts = [protocol.split]
         if store.fingerprint != self.run.record.store_fingerprint:
             parts.append(store.path.stem)
         if protocol.debias:
             parts.append(f"debias-{protocol.debias:g}")
+        if self.run.which == "last":
+            parts.append("last")
         return self.run.path if parts == ["test"] else self.run.path / "-".join(["eval", *parts])
 
     def source(self, task: Task) -> Source:
-        return Source(self.run.model_name, self.run.backbone_name, self.setup.box_source(task), self._weights)
+        boxes, backbone = self.context.boxes, self.model.backbone
+        networks = {"backbone": backbone and backbone.settings.source}
+        if task == Task.SGDET and not boxes:
+            networks["detector"] = self.box_finder.pretrained_source
+        seen = {role: pretraining_of(source) for role, source in networks.items() if source}
+        return Source(
+            self.run.model_name,
+            self.run.backbone_name,
+            ANNOTATED_BOXES if task != Task.SGDET else f"the file {boxes.name}" if boxes else str(self.box_finder),
+            weights_digest(self.model, self.context.store.fingerprint),
+            pretraining=" ".join(f"The {role} was pretrained on {each.data}." for role, each in seen.items()),
+            may_have_seen_test=any(each.may_include_visual_genome for each in seen.values()),
+            parameters=self.run.record.parameters,
+            training_seconds=self.run.record.training_seconds,
+        )
 
-    def observations(self, task: Task, *, detailed: bool) -> Iterator[tuple[Ints, BatchPrediction]]:
+    def predictions(self, task: Task, *, detailed: bool) -> Iterator[tuple[Ints, BatchPrediction]]:
         """With `detailed`, they hold what the report shows as well as the ranking."""
-        model, setup, t = self.model, self.setup, self.setup.protocol.debias
-        if task == Task.SGDET:
-            store, split, runtime = setup.store, setup.protocol.split, setup.runtime
-            return of_graphs(
-                predict_split(
-                    model, store, split, detector=setup.detector, boxes=setup.boxes, debias=t, runtime=runtime
-                )
+        model, context, t = self.model, self.context, self.context.protocol.debias
+        topics = getattr(model, "topics", None) if "topics" in model.diagnostics() else None
+        per_pair = predicates_per_pair(context.store.origin.source)
+
+        def predict(batch: Batch) -> BatchPrediction:
+            batch = complete(model, batch)
+            scores = with_box_scores(batch, model(batch))
+            if detailed and task != Task.SGDET:
+                return observe(batch, scores, model.predicate_log_frequency, t, topics, per_pair)
+            return BatchPrediction(rank(batch, debias(scores, model.predicate_log_frequency, t), per_pair))
+
+        loader, present = self._sgdet_loader() if task == Task.SGDET else (self._annotated_loader, None)
+        batches = in_order(loader.graphs, context.batch_size)
+        if present is not None:
+            batches = [kept for images in batches if len(kept := images[np.isin(images, present)])]
+        return map_batches(predict, loader.batches, batches, task, context.runtime, title=task)
+
+    def diagnostics(self) -> dict[str, Floats]:
+        return {name: matrix.detach().float().cpu().numpy() for name, matrix in self.model.diagnostics().items()}
+
+    @cached_property
+    def _annotated_loader(self) -> Loader:
+        return SplitInputs(self.context.store, self.context.protocol.split, self.context.runtime).loader(self.model)
+
+    def _sgdet_loader(self) -> tuple[Loader, list[int] | None]:
+        """And the images that a file of boxes has a line for. The others are not scored."""
+        store, split, present = self.context.store, self.context.protocol.split, None
+        if self.context.boxes is None:
+            boxes = self.box_finder.in_split(store, split)
+        else:
+            truth = store.split(split)
+            given = _read_boxes(self.context.boxes, truth)
+            empty = SceneGraph(truth.vocabulary, truth.boxes[:0], truth.labels[:0], truth.relations[:0])
+            boxes, present = (
+                Boxes.of(truth.vocabulary, [given.get(index, empty) for index in range(len(truth))]),
+                [*given],
             )
-        topics = getattr(model, "topics", None) if detailed and "topics" in model.insights() else None
-
-        def look(batch: Batch, scores: Scores) -> BatchPrediction:
-            if detailed:
-                return observe(batch, scores, model.predicate_log_frequency, t, topics)
-            return BatchPrediction(rank(batch, debias(scores, model.predicate_log_frequency, t)))
-
-        return map_scores(model, self._loader, task, setup.batch_size, setup.runtime, look)
-
-    def insights(self) -> dict[str, Floats]:
-        return {name: matrix.detach().float().cpu().numpy() for name, matrix in self.model.insights().items()}
-
-    @cached_property
-    def _loader(self) -> Loader:
-        return open_split(self.model, self.setup.store, self.setup.protocol.split, self.setup.runtime)
-
-    @cached_property
-    def _weights(self) -> str:
-        """With the store's fingerprint, since other pictures under the same annotations give other figures."""
-        return digest(digest_tensors(self.model.state_dict()), self.setup.store.fingerprint)
+            if self.model.backbone is None and UNKNOWN in boxes.graphs.labels:
+                raise SgpError("this run has backbone=none, so it cannot label a box: give a label for each")
+        return SplitInputs(store, split, self.context.runtime, boxes).loader(self.model), present
 
 
-def records_to_compare(other: Path, setup: EvalContext, tasks: Sequence[Task], seed: int) -> dict[Task, TaskEvaluation]:
-    """On process 0, the records of a run or of an evaluation's directory, for those of `tasks` that it has."""
-    runtime, protocol = setup.runtime, setup.protocol
-    if not runtime.on_main((other / RECORD).exists):
-        return runtime.on_main(lambda: _kept(other, protocol, tasks))
+def weights_digest(model: Model, store_fingerprint: str) -> str:
+    """What metrics belong to. The store counts, since other images under the same annotations give other metrics."""
+    return digest(digest_tensors(model.state_dict()), store_fingerprint)
+
+
+def evaluations_to_compare(
+    other: Path, context: EvalContext, tasks: Sequence[Task], seed: int
+) -> dict[Task, TaskEvaluation]:
+    """On process 0, the evaluations of a run or of an evaluation's directory, for those of `tasks` that it has."""
+    runtime, protocol = context.runtime, context.protocol
+    if not runtime.on_main(lambda: is_run(other)):
+        return runtime.on_main(lambda: _saved(other, protocol, tasks))
 
     run = Run.open(other)
-    tasks = [task for task in tasks if setup.can_score(run, task)] or tasks
-    assessment = RunEvaluator(run, setup, tasks)
-    kept = runtime.on_main(lambda: load_evaluations(assessment.home))
-    records: dict[Task, TaskEvaluation] = {}
+    asked_for_sgdet = len(tasks) == 1  # or else a run without a detector would download one
+    tasks = [task for task in tasks if task in run.tasks or (asked_for_sgdet and can_score(run, task))] or tasks
+    evaluator = RunEvaluator(run, context, tasks)
+    saved = runtime.on_main(lambda: load_evaluations(evaluator.home))
+    evaluations: dict[Task, TaskEvaluation] = {}
     for task in tasks:
-        source, old = assessment.source(task), kept.get(task)
-        # A record names its source of boxes, but that file or folder may have changed since.
-        if old and task != Task.SGDET and (old.figures.protocol, old.figures.source) == (protocol, source):
-            records[task] = old
+        source, old = evaluator.source(task), saved.get(task)
+        # An evaluation names its source of boxes, but a file or folder of that name may have changed since.
+        same_boxes = task != Task.SGDET or not (context.boxes or evaluator.box_finder.settings.source)
+        if old and same_boxes and (old.figures.protocol, old.figures.source) == (protocol, source):
+            evaluations[task] = old
             continue
         log.info("Scoring %s in %s for the comparison", other, task)
-        rankings = ((images, seen.ranking) for images, seen in assessment.observations(task, detailed=False))
+        rankings = ((images, each.ranking) for images, each in evaluator.predictions(task, detailed=False))
         if runtime.is_main:
-            records[task] = TaskEvaluation.of(
-                evaluate(setup.store, protocol.split, task, rankings), protocol, source, seed
-            )
+            result = evaluate(context.store, protocol.split, task, rankings)
+            evaluations[task] = TaskEvaluation.of(result, protocol, source, seed)
         else:
             deque(rankings, maxlen=0)
-    return records
+    return evaluations
 
 
-def _kept(directory: Path, protocol: Protocol, tasks: Sequence[Task]) -> dict[Task, TaskEvaluation]:
-    if not (records := load_evaluations(directory)):
+def _saved(directory: Path, protocol: Protocol, tasks: Sequence[Task]) -> dict[Task, TaskEvaluation]:
+    if not (saved := load_evaluations(directory)):
         raise SgpError(f"compare={directory} is neither a run nor an evaluation's directory")
-    theirs = next(iter(records.values())).figures.protocol
+    theirs = next(iter(saved.values())).figures.protocol
     if not protocol.has_truth_of(theirs):
         raise SgpError(f"compare={directory} was scored on other annotations ({theirs}) than these ({protocol})")
-    if not (shared := {task: records[task] for task in tasks if task in records}):
-        raise SgpError(f"compare={directory} has no {' or '.join(tasks)} figures; it has: {', '.join(records)}")
+    if not (shared := {task: saved[task] for task in tasks if task in saved}):
+        raise SgpError(f"compare={directory} has no {' or '.join(tasks)} metrics; it has: {', '.join(saved)}")
     return shared
+
+
+def _read_boxes(path: Path, truth: Graphs) -> dict[int, SceneGraph]:
+    """The file's graphs by their images' indices in the split."""
+    index = {image_id: position for position, image_id in enumerate(truth.image_ids)}
+    lines: dict[str, int] = {}
+    given = {}
+    for number, graph in read_graphs(path, truth.vocabulary, relations=False):
+        if not graph.image_id:
+            raise line_error(path, number, "image_id is missing")
+        if lines.setdefault(graph.image_id, number) != number:
+            raise line_error(path, number, f"image {graph.image_id} is repeated from line {lines[graph.image_id]}")
+        if (position := index.get(graph.image_id)) is not None:
+            given[position] = replace(graph, size=truth[position].size)
+    if not given:
+        raise SgpError(
+            f"{path} has boxes for none of the split's images: its ids are {first_few(lines, 3) or 'none'}, and the "
+            f"split's are {first_few(index, 3)}"
+        )
+    if any((graph.labels != UNKNOWN).any() for graph in given.values()):
+        log.info("The labels in %s are kept as they are; the run names only the boxes without one", path)
+    return given

@@ -9,26 +9,29 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 from zipfile import BadZipFile, ZipFile
 
 import torch
 import yaml
 
+from sgp.engine import migrations
 from sgp.errors import SgpError
 from sgp.files import atomic, read_json, write_json, write_text
 from sgp.graph import Task, Vocabulary
 from sgp.models.base import Model
 from sgp.models.spec import ModelSpec
 from sgp.settings import typed
+from sgp.version import VERSION
 
 log = logging.getLogger(__name__)
 
 FORMAT = "sgp-run"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUNS = Path("runs")
 RECORD = "run.json"
-LIBRARIES = ("sgp", "torch", "torchvision", "transformers", "numpy", "h5py", "hydra-core")
+OWL_VIT = "google/owlvit-base-patch32"
+LIBRARIES = ("torch", "torchvision", "transformers", "numpy", "h5py", "hydra-core")
 
 Which = Literal["best", "last"]
 
@@ -46,14 +49,14 @@ def _git_commit() -> str | None:
 
 
 def _versions() -> dict[str, str]:
-    return {"python": python_version()} | {name: version(name) for name in LIBRARIES}
+    return {"python": python_version(), "sgp": VERSION} | {name: version(name) for name in LIBRARIES}
 
 
 @dataclass(frozen=True)
 class RunRecord:
     """The content of run.json."""
 
-    blueprint: ModelSpec
+    model: ModelSpec
     vocabulary: Vocabulary
     store: str
     store_fingerprint: str
@@ -63,16 +66,28 @@ class RunRecord:
     versions: dict[str, str] = field(default_factory=_versions)
     finished: str | None = None  # when, in UTC
     best_epoch: int | None = None
-    val: dict[str, float] = field(default_factory=dict)  # the best checkpoint's figures
+    val: dict[str, float] = field(default_factory=dict)  # the best checkpoint's metrics
+    parameters: int | None = None  # those that it trained
+    training_seconds: float | None = None
+    default_detector: str = OWL_VIT  # for a model without one of its own
 
 
 @dataclass(frozen=True)
 class Run:
+    """It can stand for its path, as in `sgp.load(run)`."""
+
     path: Path
     record: RunRecord
+    which: Which = "best"  # the checkpoint that `load_model` reads
+
+    def __fspath__(self) -> str:
+        return str(self.path if self.which == "best" else self.checkpoint(self.which))
 
     @classmethod
     def open(cls, path: Path) -> Self:
+        """From its directory, or from the best.pt or last.pt in it."""
+        if path.name in ("best.pt", "last.pt") and not path.is_dir():
+            return replace(cls.open(path.parent), which="best" if path.stem == "best" else "last")
         if not (path / RECORD).is_file():
             cause = (
                 f"it has no {RECORD}" if path.is_dir() else "name the directory" if path.exists() else "no such folder"
@@ -83,6 +98,7 @@ class Run:
             raise SgpError(f"{path / RECORD} is not the record of a run")
         if (found := typed(int, content.pop("version", None), f"{path / RECORD}: version")) > FORMAT_VERSION:
             raise SgpError(f"{path} has format version {found}; this sgp reads up to {FORMAT_VERSION}: upgrade")
+        content = migrations.record_from_v1(content) if found == 1 else content
         return cls(path, typed(RunRecord, content, f"{path / RECORD}: record"))
 
     def write(self, config: dict[str, Any] | None = None) -> Self:
@@ -91,23 +107,24 @@ class Run:
         write_json(self.path / RECORD, {"format": FORMAT, "version": FORMAT_VERSION, **asdict(self.record)})
         return self
 
-    def finish(self, best_epoch: int, val: dict[str, float]) -> Self:
+    def finish(self, **outcome: Any) -> Self:
         now = datetime.now(UTC).isoformat()
-        return replace(self, record=replace(self.record, finished=now, best_epoch=best_epoch, val=val)).write()
+        return replace(self, record=replace(self.record, finished=now, **outcome)).write()
 
     def config(self) -> dict[str, Any]:
         try:
-            return typed(dict[str, Any], yaml.safe_load((self.path / "config.yaml").read_bytes()), "config.yaml")
+            config = typed(dict[str, Any], yaml.safe_load((self.path / "config.yaml").read_bytes()), "config.yaml")
         except yaml.YAMLError as error:
             raise SgpError(f"{self.path / 'config.yaml'} is not valid YAML: {error}") from error
+        return config if "optimizer" in config else migrations.config_from_v1(config)
 
     @property
     def model_name(self) -> str:
-        return self.record.blueprint.name
+        return self.record.model.name
 
     @property
     def backbone_name(self) -> str:
-        return self.record.blueprint.backbone_name
+        return self.record.model.backbone_name
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -115,7 +132,7 @@ class Run:
 
     @property
     def tasks(self) -> tuple[Task, ...]:
-        return tasks_of(self.backbone_name)
+        return self.record.model.tasks
 
     @property
     def store_path(self) -> Path:
@@ -131,9 +148,19 @@ class Run:
 
     def save(self, which: Which, state: dict[str, Any]) -> None:
         with atomic(self.checkpoint(which)) as scratch, scratch.open("wb") as file:
-            torch.save(state, file)
+            torch.save({"version": FORMAT_VERSION, **state}, file)
 
-    def load(self, which: Which) -> dict[str, Any]:
+    def load(self, which: Which, model: Model) -> dict[str, Any]:
+        """Put a checkpoint's weights into `model`, and return the whole checkpoint in the current format."""
+        state = self.read(which)
+        try:
+            state = state if "version" in state else migrations.checkpoint_from_v1(state, model)
+            model.load_state_dict(state["model"])
+        except (RuntimeError, LookupError, TypeError) as error:
+            raise SgpError(f"{self.checkpoint(which)} does not fit the model in {RECORD}: {error}") from error
+        return state
+
+    def read(self, which: Which) -> dict[str, Any]:
         """Tensors and plain values only: no code in the file is run."""
         path = self.checkpoint(which)
         if not path.is_file():
@@ -146,20 +173,26 @@ class Run:
         except (BadZipFile, RuntimeError, pickle.UnpicklingError) as error:
             raise SgpError(f"the checkpoint {path} is truncated or damaged, or holds more than tensors") from error
 
-    def load_model(self, device: torch.device) -> Model:
-        """The best checkpoint, ready to predict."""
-        state = self.load("best")
+    def load_model(self) -> Model:
+        """On the CPU, ready to predict."""
         with torch.random.fork_rng(devices=[]):
-            model = self.record.blueprint.build(self.vocabulary)
-        try:
-            model.load_state_dict(state["model"])
-        except (RuntimeError, KeyError) as error:
-            raise SgpError(f"{self.checkpoint('best')} does not fit the model in {RECORD}: {error}") from error
-        return model.to(device).eval()
+            model = self.record.model.build(self.vocabulary)
+        self.load(self.which, model)
+        return model.eval()
 
 
-def tasks_of(backbone_name: str) -> tuple[Task, ...]:
-    return (Task.PREDCLS,) if backbone_name == "none" else (Task.PREDCLS, Task.SGCLS)
+def is_run(path: Path) -> bool:
+    """Whether `Run.open` should be tried on it."""
+    return (path / RECORD).exists() or (path.suffix == ".pt" and (path.parent / RECORD).exists())
+
+
+def holds_work(path: Path) -> bool:
+    """Whether a new run in this directory would destroy a finished run, or weights that a training step went into."""
+    if not (path / RECORD).exists():
+        return any((path / name).exists() for name in ("best.pt", "last.pt", "metrics.jsonl"))
+    run = Run.open(path)
+    saved = (run.read(which) for which in get_args(Which) if run.checkpoint(which).exists())
+    return bool(run.record.finished) or any(state.get("steps") != 0 for state in saved)
 
 
 def new_run_path(name: str) -> Path:

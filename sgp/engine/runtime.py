@@ -10,14 +10,16 @@ from typing import Any, Literal, Self, TypeVar
 
 import torch
 import torch.distributed as dist
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from sgp.errors import SgpError
+from sgp.models.backbones.backbone import Backbone
 from sgp.settings import call
 
 A = TypeVar("A")
 B = TypeVar("B")
-RUNTIME_KEYS = ("device", "precision", "workers", "extraction_batch")
+M = TypeVar("M", bound=torch.nn.Module)
+RUNTIME_SETTINGS = ("device", "precision", "workers", "extraction_batch", "cache_gb")
 PATIENCE = timedelta(hours=2)  # how long the others wait while process 0 works alone, as on word vectors
 
 
@@ -27,6 +29,7 @@ class Runtime:
     bf16: bool = False  # for training steps and frozen backbones; scores are always computed in fp32
     workers: int = 0
     extraction_batch: int = 4  # images at once through a frozen backbone
+    cache_gb: float = 4  # the most for one cache of feature maps, or on detected boxes
     rank: int = 0
     processes: int = 1
 
@@ -38,6 +41,7 @@ class Runtime:
         precision: Literal["auto", "fp32", "bf16"] = "auto",
         workers: NonNegativeInt | None = None,
         extraction_batch: PositiveInt | None = None,
+        cache_gb: NonNegativeFloat = 4,
     ) -> Self:
         """Choose the device and, under torchrun, join the other processes."""
         chosen = _choose_device(device)
@@ -52,6 +56,7 @@ class Runtime:
             bf16=precision == "bf16" or (precision == "auto" and native),
             workers=min(16, os.cpu_count() or 1) if workers is None else workers,
             extraction_batch=extraction_batch or (64 if chosen.type == "cuda" else 2),
+            cache_gb=cache_gb,
             rank=dist.get_rank() if processes > 1 else 0,
             processes=processes,
         )
@@ -59,7 +64,7 @@ class Runtime:
     @classmethod
     def configured(cls, trainer: Mapping[str, Any]) -> Self:
         """From a command's `trainer` section, which may have other keys too."""
-        return call(cls.start, settings={key: trainer[key] for key in RUNTIME_KEYS}, key="trainer")
+        return call(cls.start, settings={key: trainer[key] for key in RUNTIME_SETTINGS}, key="trainer")
 
     @property
     def is_main(self) -> bool:
@@ -72,6 +77,13 @@ class Runtime:
         return (
             torch.cuda.default_generators[self.device.index] if self.device.type == "cuda" else torch.default_generator
         )
+
+    def place(self, module: M) -> M:
+        """Move a model to the device, and set its backbones' precision."""
+        for layer in module.modules():
+            if isinstance(layer, Backbone):
+                layer.bf16 = self.bf16
+        return module.to(self.device)
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False)

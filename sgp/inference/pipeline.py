@@ -1,85 +1,98 @@
-"""From one picture to its scene graph, by the same model code and the same ranking as evaluation."""
+"""From images to their scene graphs, by the same model code and the same ranking as evaluation."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL.Image import Image
 
-from sgp.batch import Batch, Scores, to_device
-from sgp.data.loader import stretch
-from sgp.detection.pretrained import Detector, DetectorSettings
+from sgp.batch import to_device
+from sgp.data.boxes import Boxes
+from sgp.data.loader import Loader
+from sgp.data.sampling import BatchIndices, in_order
+from sgp.detection.proposals import DetectorSettings
+from sgp.engine.detectors import BoxFinder
+from sgp.engine.runs import Run
+from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
 from sgp.evaluation import ranking
-from sgp.graph import UNKNOWN, SceneGraph
-from sgp.models.base import Model
-from sgp.models.spec import run_uncached
+from sgp.graph import UNKNOWN, SceneGraph, Task
+from sgp.models.inputs import predict
 
 log = logging.getLogger(__name__)
 
-MAX_STRAY = 0.1  # of a picture's side: given boxes that reach further beyond it are probably in other units
+MAX_STRAY = 0.1  # of an image's side: given boxes that reach further beyond it are probably in other units
 MAX_WARNINGS = 5
 
 
 class Pipeline:
-    """Detector, model and ranking. `given` is a graph without relations, or None to have the detector find boxes."""
+    """Detector, model and ranking."""
 
-    def __init__(self, model: Model, detector: DetectorSettings, device: torch.device) -> None:
-        self.model, self.detector, self.device = model.eval(), Detector(detector, device), device
+    def __init__(self, run: Run, detector: DetectorSettings, runtime: Runtime) -> None:
+        self.model, self.device = runtime.place(run.load_model()), runtime.device
+        self.box_finder = BoxFinder(self.model, detector, runtime, run.record.default_detector)
         self._misfits = 0
 
     def check(self, given: SceneGraph | None) -> None:
-        if self.model.backbone is None and (given is None or UNKNOWN in given.labels):
+        if self.model.backbone is None and given is not None and UNKNOWN in given.labels:
             raise SgpError(
-                "this run has backbone=none: it never saw pixels, so it cannot name a box and does PredCls only. "
-                "Give boxes with a label for each"
+                "this run has backbone=none: it never saw pixels, so it cannot label a box. "
+                "Give a label for each box, or give no boxes and let the detector find them"
             )
 
-    @torch.no_grad()
     def warm_up(self, *, detector: bool) -> None:
-        """Load the pretrained networks now, so that a failed download is not blamed on the first picture."""
-        if (backbone := self.model.backbone) is not None:
-            side = backbone.settings.size
-            backbone.feature_map(torch.zeros(1, 3, side, side, dtype=torch.uint8, device=self.device))
+        """Load the pretrained networks now, so that a failed download is not blamed on the first image."""
         if detector:
-            _ = self.detector.parts
+            _ = self.box_finder.detector
+        if self.model.backbone is not None:
+            self.model.backbone.load()
 
     @torch.no_grad()
-    def __call__(self, image: Image.Image | None, given: SceneGraph | None, debias: float) -> SceneGraph:
-        """The graph of an RGB picture. Given labels are kept, and a box's own score multiplies its label's."""
-        self.check(given)
-        model, pixels = self.model, None
-        if model.backbone is not None:
-            if image is None:
-                raise SgpError("this run looks at pixels, so it needs an image")
-            pixels = stretch(image, model.backbone.settings.size)[None].contiguous()
+    def __call__(
+        self, images: Sequence[Image] | None, given: Sequence[SceneGraph] | None, debias: float
+    ) -> list[SceneGraph]:
+        """The graphs of one or more RGB images, on the `given` boxes or else on the detector's.
+
+        Given labels are kept, and a box's own score multiplies its label's.
+        """
+        model, maps = self.model, None
+        if images is None and (given is None or model.backbone is not None):
+            raise SgpError("an image is needed, unless the run has backbone=none and is given boxes with labels")
         if given is None:
-            assert image is not None
-            boxes, scores = self.detector(image)
-            given = SceneGraph(model.vocabulary, boxes, np.full(len(boxes), UNKNOWN), np.empty((0, 3), int), scores)
-        if image is not None:
-            given = replace(given, size=image.size)
-            self._doubt_units(given, image.size)
+            boxes, maps = self.box_finder.in_images(images or [])
+        else:
+            if images is not None:
+                given = [replace(graph, size=image.size) for graph, image in zip(given, images, strict=True)]
+            for graph in given:
+                self.check(graph)
+                self._doubt_units(graph)
+            boxes = Boxes.of(model.vocabulary, given)
+        if maps is None and model.backbone is not None:
+            maps = model.backbone.feature_map(to_device(model.backbone.preprocess(images or []), self.device))
 
-        batch = to_device(Batch.of([given], pixels), self.device)
-        output = ranking.debias(run_uncached(model, batch), model.predicate_log_frequency, debias)
-        if given.label_scores is not None:
-            confidence = torch.from_numpy(given.label_scores).to(self.device).log().clamp(min=ranking.LOWEST)
-            output = Scores(output.entities + confidence[:, None], output.predicates)
-        graph = ranking.rank(batch, output).graph(0, model.vocabulary)
-        return replace(graph, image_id=given.image_id, file=given.file, size=given.size)
+        graphs, groups = [], in_order(boxes.graphs, len(boxes.graphs))  # several only if there are very many pairs
+        batches = Loader(boxes, self.device).batches(BatchIndices.of(group, Task.SGDET) for group in groups)
+        for group, batch in zip(groups, batches, strict=True):
+            batch = replace(batch, maps=None if maps is None else maps[group[0] : group[-1] + 1])
+            scores = ranking.debias(predict(model, batch), model.predicate_log_frequency, debias)
+            graphs += ranking.rank(batch, scores).graphs(model.vocabulary)
+        return [
+            replace(graph, image_id=source.image_id, file=source.file, size=source.size)
+            for graph, source in zip(graphs, boxes.graphs, strict=True)
+        ]
 
-    def _doubt_units(self, given: SceneGraph, size: tuple[int, int]) -> None:
-        """Boxes that are shares of the sides, or belong to another size or rotation, give a senseless graph."""
-        if not len(given.boxes):
+    def _doubt_units(self, given: SceneGraph) -> None:
+        """Boxes that are fractions of the sides, or belong to another size or rotation, give a senseless graph."""
+        if not len(given.boxes) or not (size := given.size):
             return
         reach = given.boxes[:, 2:].max(0)
         if (reach > (1 + MAX_STRAY) * np.array(size)).any() or reach.max() <= 1 < min(size):
             self._misfits += 1
             if self._misfits <= MAX_WARNINGS:
                 log.warning(
-                    "The boxes of %s reach to (%g, %g), but it is %d x %d: are they pixels of the upright picture?%s",
-                    *(given.file or given.image_id or "the picture", *reach, *size),
+                    "The boxes of %s reach to (%g, %g), but it is %d x %d: are they pixels of the upright image?%s",
+                    *(given.file or given.image_id or "the image", *reach, *size),
                     " Further cases are not reported." if self._misfits == MAX_WARNINGS else "",
                 )

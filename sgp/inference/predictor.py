@@ -15,7 +15,7 @@ from PIL import Image
 from torch import Tensor
 
 from sgp.data.images import check_size, load_image, upright_rgb
-from sgp.detection.pretrained import DetectorSettings
+from sgp.detection.proposals import DetectorSettings
 from sgp.engine.runs import Run
 from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
@@ -31,8 +31,7 @@ class Predictor:
 
     def __init__(self, run: Path, device: str, detector: Mapping[str, Any]) -> None:
         settings: DetectorSettings = typed(DetectorSettings, dict(detector), "detector")
-        chosen = Runtime.start(device=device).device
-        self._pipeline = Pipeline(Run.open(run).load_model(chosen), settings, chosen)
+        self._pipeline = Pipeline(Run.open(run), settings, Runtime.start(device=device))
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -61,7 +60,8 @@ class Predictor:
             raise SgpError("labels need the boxes that they name")
         picture = None if image is None else _picture(image)
         file = Path(image).name if isinstance(image, str | PathLike) else ""
-        return replace(self._pipeline(picture, given, debias), file=file, image=picture)
+        (graph,) = self._pipeline(picture and [picture], given and [given], debias)
+        return replace(graph, file=file, image=picture)
 
 
 def _picture(image: Picture) -> Image.Image:

@@ -108,7 +108,11 @@ class PredictionWriter:
 
     def _predict(self, photo: Photo, image: Image.Image | None, pipeline: Pipeline) -> str:
         """Save the drawing, and give the line."""
-        graph = replace(pipeline(image, photo.given, self.recipe.debias), file=photo.file, image_id=photo.image_id)
+        graph = replace(
+            pipeline(image and [image], photo.given and [photo.given], self.recipe.debias)[0],
+            file=photo.file,
+            image_id=photo.image_id,
+        )
         if drawing := self._drawing(photo.file):
             replace(graph, image=image).draw(self.path / drawing, top=self.recipe.top).clear()  # frees its pixels now
         return graph.to_json()

@@ -15,7 +15,7 @@ from sgp.data.text.word_vectors import WordVectors
 from sgp.graph import Graphs
 from sgp.models.base import Model, Parts
 from sgp.models.counts import pair_counts
-from sgp.models.gpi_layer import sum_by
+from sgp.models.layers.scatter import sum_by
 
 
 class CRF(Model):
@@ -49,5 +49,5 @@ class CRF(Model):
             field = (field + self.strength * others @ self.phi) / 2
         return batch.entity_scores(log_p + field)
 
-    def insights(self) -> dict[str, Tensor]:
+    def diagnostics(self) -> dict[str, Tensor]:
         return {"context": self.phi}

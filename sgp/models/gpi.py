@@ -8,7 +8,9 @@ from sgp.batch import Batch, Scores, log_probabilities
 from sgp.data.text.word_vectors import WordVectors
 from sgp.graph import Graphs
 from sgp.models.base import Model, Parts
-from sgp.models.gpi_layer import Attention, GPILayer, PairLinear, sum_by
+from sgp.models.gpi_layer import Attention, GPILayer
+from sgp.models.layers.pair_linear import PairLinear
+from sgp.models.layers.scatter import sum_by
 from sgp.settings import Fraction
 
 SPATIAL_FEATURES = 12  # the box, and eight counts

@@ -1,17 +1,17 @@
-"""A blueprint is the plain description from which a model is built, for training and again from a run directory."""
+"""The plain description from which a model is built, for training and again from a run directory."""
 
-import importlib.util
-import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from sgp.batch import LOG_ZERO, Batch, Scores, as_cached
 from sgp.errors import SgpError
-from sgp.files import digest
-from sgp.graph import Vocabulary
-from sgp.models.backbones.backbone import Backbone, BackboneSettings
+from sgp.graph import Task, Vocabulary
+from sgp.models.backbones.backbone import Backbone
+from sgp.models.backbones.backbone_settings import BackboneSettings
 from sgp.models.base import Model, Parts
-from sgp.settings import call
+from sgp.models.detector import Detector
+from sgp.settings import call, find_class
+
+MAX_LABELS = 10_000  # counts of label pairs are a dense [C, C] table
 
 
 @dataclass(frozen=True)
@@ -19,48 +19,49 @@ class ModelSpec:
     name: str  # the value of `model=`
     target: str  # the class, as module.Class
     settings: dict[str, Any]
-    backbone: BackboneSettings | None = None
+    backbone: BackboneSettings | None = None  # if it equals the detector's, the two share one network
     baseline: "ModelSpec | None" = None
     word_width: int = 0
+    detector: "ModelSpec | None" = None
+
+    @property
+    def model_class(self) -> type[Model]:
+        return find_class(self.target, Model, "model")
+
+    @property
+    def is_detector(self) -> bool:
+        return self.target == f"{Detector.__module__}.{Detector.__name__}"
+
+    @property
+    def feature_backbone(self) -> BackboneSettings | None:
+        """Its own, or its baseline's."""
+        return self.baseline.feature_backbone if self.baseline else self.backbone
 
     @property
     def backbone_name(self) -> str:
-        if self.baseline:
-            return self.baseline.backbone_name
-        return self.backbone.name if self.backbone else "none"
+        return self.feature_backbone.name if self.feature_backbone else "none"
+
+    @property
+    def tasks(self) -> tuple[Task, ...]:
+        served = {
+            Task.PREDCLS: not self.is_detector,
+            Task.SGCLS: self.feature_backbone,
+            Task.SGDET: self.is_detector or self.detector or (self.baseline and self.baseline.detector),
+        }
+        return tuple(task for task in Task if served[task])
 
     def build(self, vocabulary: Vocabulary) -> Model:
-        backbone = Backbone(self.backbone) if self.backbone else None
+        if len(vocabulary.labels) > MAX_LABELS:
+            raise SgpError(f"{len(vocabulary.labels):,} labels are past the limit of {MAX_LABELS:,}")
+        detector = self.detector.build(vocabulary) if self.detector else None
+        if not isinstance(detector, Detector | None):
+            raise SgpError(f"{type(detector).__name__} is not a detector")
+        if detector and detector.spec.backbone == self.backbone:
+            backbone: Backbone | None = detector.backbone
+        else:
+            backbone = Backbone(self.backbone) if self.backbone else None
         baseline = self.baseline.build(vocabulary) if self.baseline else None
-        parts = Parts(vocabulary, backbone, baseline, self.word_width)
-        model = call(model_class(self.target), parts, settings=self.settings, key="model")
-        model.identity = digest(self.target, self.settings)
+        parts = Parts(vocabulary, backbone, baseline, self.word_width, detector)
+        model = call(self.model_class, parts, settings=self.settings, key="model")
+        model.spec = self
         return model
-
-
-def model_class(target: str) -> type[Model]:
-    """Find a model by name. A run directory supplies that name, so no module outside sgp is imported for it."""
-    module, _, name = target.rpartition(".")
-    if module.startswith("sgp.models.") and importlib.util.find_spec(module):
-        importlib.import_module(module)
-    if module not in sys.modules:
-        raise SgpError(f"the model {target} is not part of sgp: import its module first, with imports=[{module}]")
-    found = vars(sys.modules[module]).get(name)
-    if not (isinstance(found, type) and issubclass(found, Model)):
-        raise SgpError(f"{target} is not a subclass of sgp.models.base.Model")
-    return found
-
-
-def baseline_scores(baseline: Model, batch: Batch) -> Scores:
-    """The baseline's output exactly as the cache holds it."""
-    scores = baseline(batch)
-    return Scores(as_cached(scores.entities.clamp(min=LOG_ZERO)), as_cached(scores.predicates.clamp(min=LOG_ZERO)))
-
-
-def run_uncached(model: Model, batch: Batch) -> Scores:
-    """The whole model on pixels and boxes: backbone, baseline, context."""
-    if model.backbone is not None:
-        batch = replace(batch, features=model.backbone(batch))
-    if model.baseline is not None:
-        batch = replace(batch, baseline=baseline_scores(model.baseline, batch))
-    return model(batch)

@@ -1,51 +1,25 @@
-"""Topic models of an image's labels: Hofmann's PLSA (2001), and LDA (Blei et al., 2003) by its most probable mixture.
+"""Topic models of an image's labels: an image is a document d, its labels are the words w, and there are K topics."""
 
-    P(w | d) = sum over k of P(w | z_k) P(z_k | d)
-
-An image is a document d and its labels are the words w. K is the number of topics.
-"""
-
-from collections.abc import Iterator
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
-from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn.functional import normalize
 from tqdm import tqdm
 
 from sgp.batch import Batch, Scores
 from sgp.data.text.word_vectors import WordVectors
-from sgp.graph import Floats, Graphs
+from sgp.graph import Graphs
 from sgp.models.base import Model, Parts
 from sgp.models.counts import label_counts
-from sgp.models.gpi_layer import sum_by
+from sgp.models.layers.scatter import sum_by
+from sgp.models.plsa import em
 
 FOLD_IN_STEPS = 10  # of EM, for a new image's mixture
 LEAST = 1e-6  # of pseudo-counts, so that an image without other boxes has a mixture in PLSA too
-
-
-class Fit(NamedTuple):
-    words: Floats  # [K, C] P(w | z)
-    mixtures: Floats  # [G, K] P(z | d)
-    objective: float  # the log-likelihood plus the log of the priors, which EM never lowers
-
-
-def em(counts: csr_array, topics: int, alpha: float, beta: float, random: np.random.Generator) -> Iterator[Fit]:
-    """Successive fits to label counts [G, C]. The Dirichlet priors add `alpha` to P(z | d) and `beta` to P(w | z)."""
-    seen = counts.tocoo()
-    words = random.dirichlet(np.full(counts.shape[1], 5.0), topics)
-    mixtures = np.full((counts.shape[0], topics), 1 / topics)
-    while True:
-        p_w_d = np.einsum("nk,kn->n", mixtures[seen.row], words[:, seen.col])
-        priors = alpha * np.log(mixtures).sum() + beta * np.log(words).sum()
-        yield Fit(words, mixtures, float(seen.data @ np.log(p_w_d) + priors))
-        ratio = csr_array((seen.data / p_w_d, (seen.row, seen.col)), counts.shape)  # E: P(z | d, w) is never formed
-        words, mixtures = words * (ratio.T @ mixtures).T + beta, mixtures * (ratio @ words.T) + alpha
-        words, mixtures = words / words.sum(1, keepdims=True), mixtures / mixtures.sum(1, keepdims=True)
 
 
 class Topics(Model):
@@ -93,7 +67,7 @@ class Topics(Model):
         return self.fold_in(self.evidence(batch), batch.packing.node_graph, batch.packing.num_graphs)
 
     def evidence(self, batch: Batch) -> Tensor:
-        """[N, K] how likely each topic makes a box's look: the sum over w of P(w | box) P(w | z) / P(w)."""
+        """[N, K] how likely each topic makes a box's appearance: the sum over w of P(w | box) P(w | z) / P(w)."""
         assert batch.baseline is not None
         return (batch.baseline.entities.exp() / (self.shares @ self.words)) @ self.words.T
 
@@ -105,5 +79,5 @@ class Topics(Model):
             mixtures = normalize(sum_by(responsibilities, document, documents) + prior, p=1, dim=1)
         return mixtures
 
-    def insights(self) -> dict[str, Tensor]:
+    def diagnostics(self) -> dict[str, Tensor]:
         return {"topics": self.words}

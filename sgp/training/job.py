@@ -1,28 +1,34 @@
 """One training job, from a store to a finished run directory."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
 
+from sgp.data.loader import Loader
 from sgp.data.store import Store
 from sgp.data.text.word_vectors import WordSettings, word_vectors
-from sgp.engine.features import check_vocabulary, open_split
-from sgp.engine.runs import RECORD, Run, RunRecord
+from sgp.detection.matcher import with_true_relations
+from sgp.detection.proposals import DetectorSettings
+from sgp.engine.detectors import BoxFinder
+from sgp.engine.features import SplitInputs, check_vocabulary
+from sgp.engine.runs import RECORD, Run, RunRecord, holds_work
 from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
 from sgp.graph import Task
 from sgp.models.base import Model
-from sgp.models.losses import Loss
+from sgp.models.detector import Detector
+from sgp.models.losses import ClassCounts, Loss
 from sgp.models.spec import ModelSpec
 from sgp.training.logger import Logger, LoggerSettings, TrainingLog
 from sgp.training.loop import Trainer
-from sgp.training.trainer_settings import TrainerSettings
+from sgp.training.trainer_settings import OptimizerSettings, TrainerSettings
 from sgp.training.transfer import transfer
 from sgp.training.validation import Validation, check_monitor
 
@@ -33,108 +39,143 @@ log = logging.getLogger(__name__)
 class Job:
     store: Store
     path: Path
-    blueprint: ModelSpec  # without its baseline and its word width, which follow from the next two
+    model: ModelSpec  # without its word width, which follows from `words`
     baseline: Run | None = None
-    words: WordSettings | None
+    detector: Detector | None = None
     init_from: Run | None = None
-    loss: Loss
+    resumed: Run | None = None  # the run in `path`, if it goes on from its last checkpoint
+    words: WordSettings | None
+    boxes: DetectorSettings
+    loss: Callable[[ClassCounts], Loss]
+    optimizer: OptimizerSettings
     trainer: TrainerSettings
     logger: LoggerSettings
     seed: int
-    resume: bool
     config: dict[str, Any]  # what all of this was made from, to be kept with the run
 
 
-def train(job: Job, runtime: Runtime) -> Run:
+def fit(job: Job, runtime: Runtime) -> Run:
     train_graphs, _ = job.store.split("train"), job.store.split("val")
-    with _claim(job.path, job.resume, runtime):
-        if job.resume and runtime.on_main((job.path / "last.pt").exists):
-            run, model = _reopen(job)
-        else:
-            run, model = _begin(job, runtime)
-        model.to(runtime.device)
-        check_settings(replace(job, blueprint=run.record.blueprint), model.tasks, runtime)
-        val = open_split(model, job.store, "val", runtime)
-        validation = Validation(model, val, train_graphs, job.trainer.monitor, job.trainer.batch_size, runtime)
-        loader = open_split(model, job.store, "train", runtime) if model.trainable else val
+    with _claim(job, runtime):
+        run, model = _reopen(job, job.resumed) if job.resumed else _begin(job, runtime)
+        runtime.place(model).criterion = job.loss(ClassCounts.of(train_graphs, runtime.device))
+        check_settings(replace(job, model=run.record.model), runtime)
+        log.info("Training %s (backbone %s) on %s, in %s", run.model_name, run.backbone_name, runtime.device, run.path)
+        loaders, validation = _data(job, model, runtime)
 
         run = runtime.on_main(lambda: run.write(job.config))
-        log.info("Training %s (backbone %s) on %s, in %s", run.model_name, run.backbone_name, runtime.device, run.path)
         names = {"group": run.group, "run_id": run.record.id}
         with Logger.start(
             job.logger, run.path, job="train", config=job.config, active=runtime.is_main, **names
         ) as logger:
             lines = TrainingLog(run.path / "metrics.jsonl" if runtime.is_main else None, logger)
             torch.manual_seed(job.seed * runtime.processes + runtime.rank)  # dropout differs between the processes
-            progress = Trainer(model, loader, validation, job.loss, job.trainer, job.seed, runtime, run, lines).fit()
-            run = runtime.on_main(lambda: run.finish(progress.best_epoch, progress.best))
+            progress = Trainer(
+                model, loaders, validation, job.optimizer, job.trainer, job.seed, runtime, run, lines
+            ).fit()
+            parameters = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
+            outcome = {"best_epoch": progress.best_epoch, "val": progress.best, "training_seconds": progress.seconds}
+            run = runtime.on_main(lambda: run.finish(**outcome, parameters=parameters))
             logger.summary({f"best/val/{name}": value for name, value in progress.best.items()})
             logger.model(run.group, [run.checkpoint("best"), run.path / RECORD, run.path / "config.yaml"])
     return run
 
 
-def _begin(job: Job, runtime: Runtime) -> tuple[Run, Model]:
-    """A new model with its baseline, priors and word vectors in place. Nothing is written yet."""
-    store, settings = job.store, job.words
-    baseline = job.baseline.load_model(torch.device("cpu")) if job.baseline else None
-    if baseline is not None:
-        check_vocabulary(baseline, store)
-    words = runtime.on_main(lambda: word_vectors(store, settings)) if settings else None
-    blueprint = replace(
-        job.blueprint,
-        baseline=job.baseline.record.blueprint if job.baseline else None,
-        word_width=words.labels.shape[1] if words else 0,
+def _data(job: Job, model: Model, runtime: Runtime) -> tuple[list[Loader], Validation]:
+    """What each epoch trains on: annotated boxes and, for a model with a detector, detected ones too."""
+    store, finder = job.store, BoxFinder(model, replace(job.boxes, source=None), runtime)
+
+    def loader(split: str, detected: bool) -> Loader:
+        boxes = with_true_relations(finder.in_split(store, split), store.split(split)) if detected else None
+        return SplitInputs(store, split, runtime, boxes).loader(model)
+
+    frozen_loader, is_detector = cache(loader), isinstance(model, Detector)
+
+    def val_loader(task: Task) -> Loader:
+        """A detector's own boxes change as it trains."""
+        return (loader if is_detector else frozen_loader)("val", task == Task.SGDET)
+
+    for task in model.tasks[: 1 if is_detector else None]:
+        val_loader(task)  # a cache that cannot be built stops the job before it writes anything
+    kinds = (False, True) if model.detector and not is_detector and job.trainer.detected_boxes else (False,)
+    loaders = [loader("train", detected) for detected in kinds if model.trainable]
+    if job.trainer.padded and any(each.files or each.cached.maps is not None for each in loaders):
+        raise SgpError("trainer.fixed_shapes, cuda_graphs and compile need cached features: raise trainer.cache_gb")
+    size = max(
+        job.trainer.batch_size, 0 if model.backbone and model.backbone.trainable else runtime.extraction_batch * 4
     )
+    return loaders, Validation(model, val_loader, store, job.trainer.monitor, size, runtime)
+
+
+def _begin(job: Job, runtime: Runtime) -> tuple[Run, Model]:
+    """A new model with its baseline, detector, priors and word vectors in place. Nothing is written yet."""
+    store, settings = job.store, job.words
+    baseline = job.baseline.load_model() if job.baseline else None
+    for part in filter(None, (baseline, job.detector)):
+        check_vocabulary(part, store)
+    words = runtime.on_main(lambda: word_vectors(store, settings)) if settings else None
+    spec = replace(job.model, word_width=words.labels.shape[1] if words else 0)
     torch.manual_seed(job.seed)
-    model = blueprint.build(store.vocabulary)
-    if model.baseline is not None and baseline is not None:
-        model.baseline.load_state_dict(baseline.state_dict())
+    model = spec.build(store.vocabulary)
+    for ours, trained in (model.baseline, baseline), (model.own_detector, job.detector):
+        if ours is not None and trained is not None:
+            ours.load_state_dict(trained.state_dict())
     model.prepare(store.split("train"), words)
     if job.init_from:
         log.info("Starting from %s", job.init_from.path)
-        old = job.init_from.load_model(torch.device("cpu"))
-        transfer(old.baseline if old.baseline and model.builds_on == "backbone" else old, model, blueprint)
-        was = job.init_from.record
+        old, was = job.init_from.load_model(), job.init_from.record
+        transfer(_counterpart(old, model), model)
         learned_anew = (
             settings and not settings.file and store.has_captions and was.store_fingerprint != store.fingerprint
         )
         if words and was.word_source and (learned_anew or was.word_source != words.source):
             log.warning("The word vectors are not that run's, so the weights that read them must adapt")
-    word_source = words.source if words else None
-    record = RunRecord(blueprint, store.vocabulary, str(store.path.resolve()), store.fingerprint, word_source)
-    if job.resume and (job.path / RECORD).exists():  # it died before its first checkpoint
-        record = replace(record, id=Run.open(job.path).record.id)
+    record = RunRecord(
+        spec, store.vocabulary, str(store.path.resolve()), store.fingerprint, words.source if words else None
+    )
     return Run(job.path, record), model
 
 
-def _reopen(job: Job) -> tuple[Run, Model]:
-    """The run to be resumed, and its model's shell; the trainer loads the last checkpoint into it."""
-    run = Run.open(job.path)
+def _counterpart(old: Model, new: Model) -> Model:
+    """The part of an earlier run that a new model starts from."""
+    if isinstance(new, Detector):
+        return old.detector or old.baseline or old
+    return old.baseline if old.baseline and new.builds_on == "backbone" else old
+
+
+def _reopen(job: Job, run: Run) -> tuple[Run, Model]:
     if run.record.store_fingerprint != job.store.fingerprint:
         raise SgpError(f"{job.path} was trained on other data than {job.store.path} holds; init_from=RUN adapts a run")
     if (job.path / "metrics.json").exists():
         log.warning("%s was evaluated before this training: evaluate it again afterwards", job.path)
-    model = run.record.blueprint.build(run.vocabulary)
-    model.load_state_dict(run.load("last")["model"])
+    model = replace(run, which="last").load_model()
     return replace(run, record=replace(run.record, store=str(job.store.path.resolve()), finished=None)), model
 
 
-def check_unused(path: Path, resume: bool) -> None:
-    if not resume and any((path / name).exists() for name in (RECORD, "best.pt", "last.pt", "metrics.jsonl")):
+def check_unused(path: Path, resume: bool = False) -> None:
+    """Refuse to begin a run where one with trained weights lies."""
+    if holds_work(path):
+        if resume:
+            raise SgpError(
+                f"{path} has no last.pt, so it cannot be resumed; init_from={path} trains on in a new run_dir"
+            )
         raise SgpError(f"{path} already holds a run: set resume=true to go on with it, or choose another run_dir")
 
 
 @contextmanager
-def _claim(path: Path, resume: bool, runtime: Runtime) -> Iterator[None]:
+def _claim(job: Job, runtime: Runtime) -> Iterator[None]:
     """Be the only job in the run directory, and overwrite no run."""
 
     def take() -> None:
         try:
-            held.enter_context(FileLock(path / ".lock", blocking=False))
+            held.enter_context(FileLock(job.path / ".lock", blocking=False))
         except Timeout as error:
-            raise SgpError(f"another process is training in {path}") from error
-        check_unused(path, resume)
-        for leftover in path.glob(".*.partial"):
+            raise SgpError(f"another process is training in {job.path}") from error
+        leftovers = [*job.path.glob(".*.partial")]
+        if not job.resumed:
+            check_unused(job.path)
+            leftovers += job.path.glob("last.pt")  # of an attempt that took no step
+        for leftover in leftovers:
             leftover.unlink()
 
     with ExitStack() as held:
@@ -142,13 +183,13 @@ def _claim(path: Path, resume: bool, runtime: Runtime) -> Iterator[None]:
         yield
 
 
-def check_settings(job: Job, tasks: Sequence[Task], runtime: Runtime) -> None:
+def check_settings(job: Job, runtime: Runtime) -> None:
     """Refuse what can be refused before any work."""
-    settings, backbone = job.trainer, job.blueprint.backbone
-    check_monitor(settings.monitor, tasks)
+    settings, spec = job.trainer, job.model
+    check_monitor(settings.monitor, spec.tasks, job.store.origin.source)
     if settings.cuda_graphs and (runtime.device.type != "cuda" or runtime.processes > 1):
         raise SgpError("trainer.cuda_graphs=true needs one process on one GPU")
-    if settings.padded and backbone and backbone.train:
+    if settings.padded and (spec.is_detector or (spec.backbone and spec.backbone.train and not spec.detector)):
         raise SgpError("trainer.fixed_shapes, cuda_graphs and compile need cached features, so a frozen backbone")
-    if job.words and job.words.file and not job.resume and not job.words.file.is_file():
+    if job.words and job.words.file and not job.resumed and not job.words.file.is_file():
         raise SgpError(f"there is no file of word vectors at {job.words.file}")

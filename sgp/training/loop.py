@@ -2,10 +2,12 @@
 
 import logging
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
+from functools import reduce
 
 import numpy as np
 import torch
@@ -13,17 +15,17 @@ from torch import Tensor
 from tqdm import tqdm
 
 from sgp.batch import Batch, Targets
-from sgp.data.loader import BatchIndices, Loader
+from sgp.data.loader import Loader
+from sgp.data.sampling import BatchIndices, sample_boxes
 from sgp.engine.runs import Run
 from sgp.engine.runtime import Runtime, out_of_memory_advice
 from sgp.errors import SgpError
-from sgp.graph import Task
+from sgp.graph import MAX_BOXES, Task
 from sgp.models.base import Model
-from sgp.models.losses import TERMS, Loss
 from sgp.training.cuda_graphs import GraphedStep
 from sgp.training.logger import TrainingLog
 from sgp.training.step import Step
-from sgp.training.trainer_settings import TrainerSettings, schedule
+from sgp.training.trainer_settings import OptimizerSettings, TrainerSettings, schedule
 from sgp.training.validation import Validation
 
 log = logging.getLogger(__name__)
@@ -37,17 +39,20 @@ class Progress:
     images: int = 0  # of this epoch, done
     step: int = 0
     best_epoch: int = 0
-    best: dict[str, float] = field(default_factory=dict)  # its validation figures
+    best: dict[str, float] = field(default_factory=dict)  # its validation metrics
     unlogged: list[list[float]] = field(default_factory=list)  # for each step: its loss terms, then its image count
     log_lines: int = 0
+    terms: list[str] = field(default_factory=lambda: ["entities", "predicates"])  # their names
+    epoch_loss: float = 0  # summed over this epoch's logged steps
+    seconds: float = 0  # in training and validation
 
 
 @dataclass
 class Trainer:
     model: Model
-    train: Loader
+    loaders: list[Loader]  # of the training split: on annotated boxes, and then on detected ones if it has any
     validation: Validation
-    loss: Loss
+    optimizer: OptimizerSettings
     settings: TrainerSettings
     seed: int
     runtime: Runtime
@@ -57,7 +62,7 @@ class Trainer:
     def __post_init__(self) -> None:
         trainable = self.model.trainable
         self.epochs = self.settings.epochs if trainable else 0
-        self.step = Step(self.model, self.loss, self.settings, self.runtime) if trainable else None
+        self.step = Step(self.model, self.optimizer, self.settings, self.runtime) if trainable else None
         self.learn: Callable[[Batch, Targets], Tensor] | None = self.step
         if self.step and self.settings.cuda_graphs:
             self.learn = GraphedStep(self.step)
@@ -74,49 +79,55 @@ class Trainer:
                 if progress.epoch:
                     self.train_epoch()
                 self.validate()
-                progress.epoch, progress.images = progress.epoch + 1, 0
+                progress.epoch, progress.images, progress.epoch_loss = progress.epoch + 1, 0, 0
                 self.save()
                 self.stop_if_asked()
         if progress.epoch <= self.epochs:
             log.info("Stopped early: no gain in val %s for %d epochs", self.settings.monitor, self.settings.patience)
         return progress
 
-    def draws(self) -> list[tuple[BatchIndices, int]]:
-        """What is left of this epoch: this process's share of each batch, and the whole batch's size.
+    def batches(self, loader: Loader) -> Iterator[BatchIndices]:
+        """This process's share of what is left of the epoch.
 
-        One model serves both tasks, so each epoch gives a random half of the images their labels.
+        One model serves PredCls and SGCls, so each epoch gives a random half of the images their annotated labels.
+        Detected boxes always come with the detector's.
         """
-        random = np.random.default_rng([self.seed, self.progress.epoch])
-        order = random.permutation(len(self.train.graphs))
-        given = random.random(len(order)) < (0.5 if Task.SGCLS in self.model.tasks else 1)
-        size, mine = self.settings.batch_size, slice(self.runtime.rank, None, self.runtime.processes)
-        batches = (order[start : start + size] for start in range(self.progress.images, len(order), size))
-        return [
-            (BatchIndices(images[mine], given[images[mine]], self.settings.padded), len(images)) for images in batches
-        ]
+        settings, epoch, detected = self.settings, self.progress.epoch, loader is not self.loaders[0]
+        random = np.random.default_rng([self.seed, epoch, *[1] * detected])
+        order = random.permutation(len(loader.graphs))
+        given = random.random(len(order)) < (0.5 if Task.SGCLS in self.model.tasks and not detected else 1)
+        max_boxes = settings.detected_boxes if detected else MAX_BOXES
+        for start in range(self.progress.images, len(order), settings.batch_size):
+            images = order[start : start + settings.batch_size][self.runtime.rank :: self.runtime.processes]
+            random = np.random.default_rng([self.seed, epoch, start, self.runtime.rank])
+            boxes = sample_boxes(loader.graphs, images, settings.max_pairs, max_boxes, random)
+            yield BatchIndices(images, given[images], settings.padded, boxes)
 
     def train_epoch(self) -> None:
+        """A step is one batch of each loader, with an update for each."""
         assert self.step and self.learn
-        progress, total, draws = self.progress, len(self.train.graphs), self.draws()
+        progress, total = self.progress, len(self.loaders[0].graphs)
         title, quiet = f"epoch {progress.epoch}/{self.epochs}", not self.runtime.is_main
         self.model.train()
         since, images_then = time.perf_counter(), progress.images
+        streams = [loader.examples([*self.batches(loader)]) for loader in self.loaders]
         with (
             tqdm(total=total, initial=progress.images, desc=title, unit="image", leave=False, disable=quiet) as bar,
-            out_of_memory_advice("trainer.batch_size"),
+            out_of_memory_advice("trainer.batch_size or trainer.max_pairs"),
         ):
-            for (batch, targets), (_, size) in zip(self.train.examples(d for d, _ in draws), draws, strict=True):
+            for examples in zip(*streams, strict=True):
+                size = min(self.settings.batch_size, total - progress.images)
                 progress.step, progress.images = progress.step + 1, progress.images + size
-                share = schedule((progress.epoch - 1 + progress.images / total) / self.epochs)
-                self.step.set_rate(share)
-                self.pending.append((self.learn(batch, targets), size))
+                fraction = schedule((progress.epoch - 1 + progress.images / total) / self.epochs)
+                self.step.set_learning_rate(fraction)
+                self.pending.append((reduce(torch.add, [self.learn(*example) for example in examples]), size))
                 bar.update(size)
 
                 logging_now = progress.step % self.settings.log_every == 0 or progress.images == total
                 if logging_now:
                     self.collect_losses()  # waits for the device, so the clock is read after it
                     speed = (progress.images - images_then) / (time.perf_counter() - since)
-                    bar.set_postfix(loss=self.log_losses(share * self.settings.learning_rate, speed), refresh=False)
+                    bar.set_postfix(loss=self.log_losses(fraction * self.settings.learning_rate, speed), refresh=False)
                     since, images_then = time.perf_counter(), progress.images
                 if logging_now or self.runtime.processes == 1:  # several processes must agree, which takes a wait
                     due = self.signal or time.monotonic() - self.saved_at >= 60 * self.settings.save_minutes
@@ -128,15 +139,17 @@ class Trainer:
         """Fetch the pending losses of all processes, and stop at the first that is not finite."""
         if not self.pending:
             return
+        assert self.step
+        self.progress.terms = self.step.term_names
         terms = np.sum(self.runtime.gather(torch.stack([terms for terms, _ in self.pending]).cpu().numpy()), axis=0)
         if not np.isfinite(terms).all():
             row, term = np.argwhere(~np.isfinite(terms))[0]
-            raise self.diverged(f"the loss on {TERMS[term]}", self.progress.step - len(terms) + 1 + row)
+            raise self.diverged(f"the loss on {self.progress.terms[term]}", self.progress.step - len(terms) + 1 + row)
         self.progress.unlogged += [[*row, size] for row, (_, size) in zip(terms.tolist(), self.pending, strict=True)]
         self.pending.clear()
 
     def check_weights(self) -> None:
-        if self.step and not all(weight.isfinite().all() for weight in self.step.weights):
+        if self.step and not all(weight.isfinite().all() for weight in self.step.weights.values()):
             raise self.diverged("a weight", self.progress.step)
 
     def diverged(self, what: str, step: int) -> SgpError:
@@ -149,23 +162,30 @@ class Trainer:
         """Log the loss per image since the last line."""
         *sums, images = np.sum(self.progress.unlogged, axis=0).tolist()
         self.progress.unlogged.clear()
-        losses = {"loss": sum(sums) / images} | {f"loss_{t}": s / images for t, s in zip(TERMS, sums, strict=True)}
+        self.progress.epoch_loss += sum(sums)
+        terms = zip(self.progress.terms, sums, strict=True)
+        losses = {"loss": sum(sums) / images} | {f"loss_{name}": total / images for name, total in terms}
         self.write("train", {**losses, "learning_rate": learning_rate, "images_per_second": images_per_second})
         return losses["loss"]
 
     def validate(self) -> None:
-        progress, monitor = self.progress, self.settings.monitor
+        progress, validation = self.progress, self.validation
         self.check_weights()
         with self.step.averaged() if self.step else nullcontext():
             untrained = self.step and not progress.epoch
-            figures = self.validation.figures() if untrained else self.validation.at_best_strength()
-            if not progress.best or figures[monitor] > progress.best[monitor]:
-                progress.best, progress.best_epoch = figures, progress.epoch
-                self.runtime.on_main(lambda: self.run.save("best", {"model": self.model.state_dict()}))
-        self.write("val", figures)
-        shown = dict.fromkeys([monitor, *(f"{task}/R@50" for task in self.model.tasks)])
-        line = "  ".join(f"{name} {figures[name]:.2f}" for name in shown)
-        log.info("epoch %d  val: %s%s", progress.epoch, line, "  (best)" * (progress.best_epoch == progress.epoch))
+            metrics = validation.metrics() if untrained else validation.at_best_strength()
+            if not progress.best or validation.merit(metrics) > validation.merit(progress.best):
+                progress.best, progress.best_epoch = metrics, progress.epoch
+                state = {"model": self.model.state_dict(), "steps": progress.step}
+                self.runtime.on_main(lambda: self.run.save("best", state))
+        self.write("val", metrics)
+        headline = "entity_accuracy" if self.model.spec.is_detector else "R@50"
+        names = ["loss", self.settings.monitor, *(f"{task}/{headline}" for task in self.model.tasks)]
+        val = "  ".join(f"{name} {metrics[name]:.2f}" for name in dict.fromkeys(names) if name in metrics)
+        train = f"train: loss {progress.epoch_loss / progress.images:.2f}  " if progress.images else ""
+        log.info(
+            "epoch %d  %sval: %s%s", progress.epoch, train, val, "  (best)" * (progress.best_epoch == progress.epoch)
+        )
 
     def write(self, split: str, values: dict[str, float]) -> None:
         place = {"epoch": self.progress.epoch, "step": self.progress.step}
@@ -175,8 +195,10 @@ class Trainer:
     def save(self) -> None:
         self.collect_losses()
         self.check_weights()
+        self.progress.seconds += time.monotonic() - self.saved_at
         state = {
             "model": self.model.state_dict(),
+            "steps": self.progress.step,
             "step": self.step.state_dict() if self.step else {},
             "progress": asdict(self.progress),
             "random": self.runtime.gather(self.runtime.generator.get_state()),
@@ -186,8 +208,7 @@ class Trainer:
 
     def restore(self) -> None:
         if self.runtime.on_main(self.run.checkpoint("last").exists):
-            state = self.run.load("last")
-            self.model.load_state_dict(state["model"])
+            state = self.run.load("last", self.model)
             if self.step:
                 self.step.load_state_dict(state["step"])
             self.progress = Progress(**state["progress"])
@@ -210,7 +231,8 @@ class Trainer:
                 raise KeyboardInterrupt
             self.signal = number
 
-        before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        before = {number: signal.signal(number, note) for number in numbers}
         try:
             yield
         finally:

@@ -10,68 +10,77 @@ from torch.nn.parallel import DistributedDataParallel
 
 from sgp.batch import Batch, Targets
 from sgp.engine.runtime import Runtime
+from sgp.errors import SgpError
 from sgp.models.base import Model
-from sgp.models.losses import Loss
-from sgp.training.trainer_settings import TrainerSettings
+from sgp.models.inputs import complete
+from sgp.training.trainer_settings import OptimizerSettings, TrainerSettings
 
 MAX_SHAPES = 64  # that are compiled
 
 
 class Objective(nn.Module):
-    """A model with its loss: the unit that is compiled and distributed."""
+    """A model's inputs and its loss: the unit that is compiled and distributed."""
 
-    def __init__(self, model: Model, loss: Loss) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
-        self.model, self.loss = model, loss
+        self.model = model
 
-    def forward(self, batch: Batch, targets: Targets) -> Tensor:
-        return self.loss(self.model(batch), targets)
+    def forward(self, batch: Batch, targets: Targets) -> dict[str, Tensor]:
+        return self.model.loss(complete(self.model, batch), targets)
 
 
 class Step:
-    """AdamW on the model's trainable weights, and a running average of them if `settings.average` asks for one."""
+    """The optimiser on the model's trainable weights, and a running average of them if `settings.average` asks."""
 
-    def __init__(self, model: Model, loss: Loss, settings: TrainerSettings, runtime: Runtime) -> None:
+    def __init__(self, model: Model, optimizer: OptimizerSettings, settings: TrainerSettings, runtime: Runtime) -> None:
         self.settings, self.runtime = settings, runtime
-        self.weights = [weight for weight in model.parameters() if weight.requires_grad]
-        self.averages = [weight.detach().clone() for weight in self.weights] if settings.average else []
+        self.weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+        self.averages = {name: weight.detach().clone() for name, weight in self.weights.items() if settings.average}
+        self.term_names: list[str] = []  # of the model's loss, known after the first step
 
-        backbone = model.own_backbone
-        pretrained = set(backbone.parameters()) if backbone is not None and backbone.settings.source else set()
-        self.full_rates = [settings.learning_rate, settings.backbone_learning_rate]
-        self.rates = [torch.zeros((), device=runtime.device) for _ in self.full_rates]  # tensors, for CUDA graphs
-        groups = [[weight for weight in self.weights if (weight in pretrained) == which] for which in (False, True)]
-        self.optimizer = torch.optim.AdamW(
-            [{"params": group, "lr": rate} for group, rate in zip(groups, self.rates, strict=True)],
-            weight_decay=settings.weight_decay,
-            fused=True,
-            capturable=settings.cuda_graphs,
-        )
+        groups: dict[float, list[Tensor]] = {}
+        for name, weight in self.weights.items():
+            groups.setdefault(_peak_learning_rate(model, name, settings), []).append(weight)
+        self.peak_learning_rates = list(groups)
+        self.optimizer = optimizer.build([{"params": group} for group in groups.values()], settings)
+        # A CUDA graph would freeze a Python number, so it reads each learning rate from a tensor.
+        self.learning_rates = [torch.zeros((), device=runtime.device) for _ in groups if settings.cuda_graphs]
 
-        module: nn.Module = Objective(model, loss)
+        module: nn.Module = Objective(model)
         if runtime.processes > 1:
             module = DistributedDataParallel(module, broadcast_buffers=False, find_unused_parameters=True)
         if settings.compile:
             torch.compiler.reset()  # or earlier models of this process would use up the limit
             torch._dynamo.config.recompile_limit = MAX_SHAPES
-        self.objective: Callable[..., Tensor] = torch.compile(module, dynamic=False) if settings.compile else module
+        self.objective: Callable[..., Any] = torch.compile(module, dynamic=False) if settings.compile else module
 
-    def set_rate(self, share: float) -> None:
-        for rate, full in zip(self.rates, self.full_rates, strict=True):
-            rate.fill_(share * full)
+    def set_learning_rate(self, fraction: float) -> None:
+        """To this fraction of each group's peak."""
+        for index, (group, peak) in enumerate(zip(self.optimizer.param_groups, self.peak_learning_rates, strict=True)):
+            group["lr"] = self.learning_rates[index].fill_(fraction * peak) if self.learning_rates else fraction * peak
 
     def __call__(self, batch: Batch, targets: Targets) -> Tensor:
-        """Learn from this process's share of a batch, and return its loss terms [2]."""
+        """Learn from this process's share of a batch, and return its loss terms, in the order of `term_names`."""
         self.optimizer.zero_grad()
         with self.runtime.autocast():
-            terms = self.objective(batch, targets)
+            terms = self._stacked(self.objective(batch, targets))
         # The processes' gradients are averaged, and their losses should add up.
         (terms.sum() * (self.runtime.processes / self.settings.batch_size)).backward()
+        if self.settings.grad_clip:
+            nn.utils.clip_grad_norm_(self.weights.values(), self.settings.grad_clip)
         self.optimizer.step()
-        with torch.no_grad():
-            if self.averages:
-                torch._foreach_lerp_(self.averages, list(self.weights), 1 - self.settings.average)
+        if self.averages:
+            with torch.no_grad():
+                torch._foreach_lerp_([*self.averages.values()], [*self.weights.values()], 1 - self.settings.average)
         return terms.detach()
+
+    def _stacked(self, terms: Any) -> Tensor:
+        if not (isinstance(terms, dict) and terms and all(getattr(term, "ndim", 1) == 0 for term in terms.values())):
+            raise SgpError("a model's loss must be a dict of named scalar tensors, such as {'entities': ...}")
+        self.term_names = self.term_names or list(terms)
+        if terms.keys() != set(self.term_names):
+            raise SgpError(f"a model's loss must have the same terms at every step: {self.term_names}, then {[*terms]}")
+        return torch.stack([terms[name].float() for name in self.term_names])
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
@@ -84,18 +93,29 @@ class Step:
 
     @torch.no_grad()
     def _swap(self) -> None:
-        for weight, average in zip(self.weights, self.averages, strict=False):
-            held = weight.clone()
-            weight.copy_(average)
+        for name, average in self.averages.items():
+            held = self.weights[name].clone()
+            self.weights[name].copy_(average)
             average.copy_(held)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"moments": self.optimizer.state_dict()["state"], "averages": self.averages}
+        """Keyed by the weights' names, so that it outlives a change in their order."""
+        state = self.optimizer.state
+        moments = {name: state[weight] for name, weight in self.weights.items() if weight in state}
+        return {"moments": moments, "averages": self.averages}
 
     @torch.no_grad()
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state["moments"]})
-        for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
-            group["lr"] = rate  # loading copied it
-        for average, saved in zip(self.averages, state["averages"], strict=True):
-            average.copy_(saved)
+        ordered = (weight for group in self.optimizer.param_groups for weight in group["params"])
+        number = {weight: index for index, weight in enumerate(ordered)}
+        moments = {number[self.weights[name]]: moment for name, moment in state["moments"].items()}
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
+        for name, average in self.averages.items():
+            average.copy_(state["averages"][name])
+
+
+def _peak_learning_rate(model: Model, weight_name: str, settings: TrainerSettings) -> float:
+    if weight_name.startswith("own_backbone.") and model.own_backbone and model.own_backbone.settings.source:
+        return settings.backbone_learning_rate
+    factors = (factor for start, factor in model.learning_rate_factors().items() if weight_name.startswith(start))
+    return settings.learning_rate * next(factors, 1)

@@ -16,15 +16,20 @@ log = logging.getLogger(__name__)
 
 
 @torch.no_grad()
-def transfer(old: Model, new: Model, blueprint: ModelSpec) -> None:
-    """Copy `old`'s trained weights into `new`, which was built from `blueprint`. Counted priors are not copied."""
+def transfer(old: Model, new: Model) -> None:
+    """Copy `old`'s trained weights into `new`. Counted priors are not copied."""
     was, now = old.vocabulary, new.vocabulary
-    more_labels = _shapes(blueprint, replace(now, labels=(*now.labels, "\0")))
-    more_predicates = _shapes(blueprint, replace(now, predicates=(*now.predicates, "\0")))
+    more_labels = _shapes(new.spec, replace(now, labels=(*now.labels, "\0")))
+    more_predicates = _shapes(new.spec, replace(now, predicates=(*now.predicates, "\0")))
     kinds = (was.labels, now.labels), (was.predicates, now.predicates)
 
     trained, misfits = dict(old.named_parameters()), []
-    weights = {name: weight for name, weight in new.named_parameters() if weight.requires_grad}
+    keeps_backbone = new.own_backbone is not None and new.own_backbone.settings.has_own_weights
+    weights = {
+        name: weight
+        for name, weight in new.named_parameters()
+        if weight.requires_grad or (keeps_backbone and name.startswith("own_backbone."))
+    }
     for name, weight in weights.items():
         # How an axis grows with one more class tells how many blocks of labels and of predicates it begins with.
         growth = zip(weight.shape, more_labels[name], more_predicates[name], strict=True)
@@ -44,9 +49,9 @@ def transfer(old: Model, new: Model, blueprint: ModelSpec) -> None:
         log.info("Kept the weights of %d %s; reset %d: %s", len(after) - len(reset), kind, len(reset), ", ".join(reset))
 
 
-def _shapes(blueprint: ModelSpec, vocabulary: Vocabulary) -> dict[str, torch.Size]:
+def _shapes(spec: ModelSpec, vocabulary: Vocabulary) -> dict[str, torch.Size]:
     with torch.random.fork_rng(devices=[]):
-        return {name: weight.shape for name, weight in blueprint.build(vocabulary).named_parameters()}
+        return {name: weight.shape for name, weight in spec.build(vocabulary).named_parameters()}
 
 
 def _rows(

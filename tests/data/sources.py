@@ -11,7 +11,7 @@ import pytest
 from omegaconf import OmegaConf
 from PIL import Image
 
-from sgp.cli.launch import compose, plain
+from sgp.api.config import compose, plain
 from sgp.cli.preprocess import run
 from sgp.data.store import Store
 from sgp.errors import SgpError

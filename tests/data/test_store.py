@@ -13,12 +13,16 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 
-from sgp.data.loader import BatchIndices, Loader, Pictures
+from sgp.data.boxes import Boxes
+from sgp.data.loader import ImageFiles, Loader
+from sgp.data.sampling import BatchIndices
 from sgp.data.store import FORMAT_VERSION, Origin, Store
 from sgp.errors import SgpError
 from sgp.graph import Task
+from sgp.models.backbones.backbone import Backbone
 from tests.commands import sgp
 from tests.data.sources import STORE, content, edited, preprocess, write_coco
+from tests.models.made import TINY
 
 RELEASED = Path(__file__).with_name("released")
 KILLED_BEFORE_THE_RENAME = "import os; os.fsync = lambda file: os.kill(os.getpid(), 9)"
@@ -129,7 +133,8 @@ def test_the_fingerprint_follows_the_content_and_not_the_place():
 
 
 def examples(store, images, workers=0):
-    loader = Loader(store.split("train"), workers=workers, pictures=Pictures(store.image_paths("train"), 32, False))
+    files = ImageFiles(store.image_paths("train"), False, Backbone(TINY).preprocess)
+    loader = Loader(Boxes(store.split("train")), workers=workers, files=files)
     return [
         [batch.pixels, batch.boxes, targets.labels, targets.predicates]
         for batch, targets in loader.examples(BatchIndices.of(np.array([image]), Task.SGCLS) for image in images)

@@ -41,6 +41,6 @@ def random_output(random, truth, task, ties):
 
 def packed(outputs):
     boxes, entities, predicates = (torch.from_numpy(np.concatenate(column)) for column in zip(*outputs, strict=True))
-    packing = Packing.of(torch.tensor([len(output[0]) for output in outputs]))
+    packing = Packing.of([len(output[0]) for output in outputs])
     batch = Batch(packing, boxes, torch.ones(len(boxes), 2), torch.full((len(boxes),), UNKNOWN))
     return batch, Scores(entities, predicates)

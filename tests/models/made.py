@@ -5,36 +5,37 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from sgp.api.config import CONFIGS, compose
 from sgp.batch import Batch
-from sgp.cli.launch import CONFIGS, compose
 from sgp.data.text.word_vectors import WordVectors
 from sgp.graph import UNKNOWN, Graphs, SceneGraph, Vocabulary
-from sgp.models.backbones.backbone import BackboneSettings
-from sgp.models.spec import ModelSpec, model_class, run_uncached
+from sgp.models.backbones.backbone_settings import BackboneSettings
+from sgp.models.inputs import predict
+from sgp.models.spec import ModelSpec
 
-MODELS = sorted(file.stem for file in (CONFIGS / "model").glob("*.yaml"))
+MODELS = sorted(file.stem for file in (CONFIGS / "model").glob("*.yaml") if file.stem != "detector")
 GPI_VARIANTS = ["gpi_no_attention", "gpi_neighbor_attention", "gpi_linguistic"]
 VOCABULARY = Vocabulary.of(["cat", "dog", "mat", "hat", "tree"], ["on", "near", "wears"])
 SIZE, WORD_WIDTH = 32, 6
 TINY = BackboneSettings("tiny", "tiny", SIZE, 16, train=True)
 
 
-def blueprint(name, backbone=TINY):
+def spec_of(name, backbone=TINY):
     config = compose("train", [f"model={name}"])
     settings = {key: 12 if key.endswith("width") else value for key, value in config["model"].items()}
-    plan = ModelSpec(settings.pop("name"), settings.pop("_target_"), settings)
-    if model_class(plan.target).builds_on == "backbone":
-        return replace(plan, backbone=backbone)
-    return replace(plan, baseline=blueprint("baseline", backbone), word_width=WORD_WIDTH * config["words"]["use"])
+    spec = ModelSpec(settings.pop("name"), settings.pop("_target_"), settings)
+    if spec.model_class.builds_on == "backbone":
+        return replace(spec, backbone=backbone)
+    return replace(spec, baseline=spec_of("baseline", backbone), word_width=WORD_WIDTH * config["words"]["use"])
 
 
 def untrained(name, backbone=TINY, vocabulary=VOCABULARY):
     torch.manual_seed(0)
-    random, plan = np.random.default_rng(0), blueprint(name, backbone)
-    model = plan.build(vocabulary)
+    random, spec = np.random.default_rng(0), spec_of(name, backbone)
+    model = spec.build(vocabulary)
     train = Graphs.of(vocabulary, [graph(count, random, vocabulary) for count in random.integers(2, 7, 40)])
     rows = (random.normal(size=(len(names), WORD_WIDTH)) for names in (vocabulary.labels, vocabulary.predicates))
-    model.prepare(train, WordVectors(*rows, "random") if plan.word_width else None)
+    model.prepare(train, WordVectors(*rows, "random") if spec.word_width else None)
     if model.baseline is not None:
         model.baseline.prepare(train, None)
     return model.eval()
@@ -68,12 +69,12 @@ def pixels(count, random):
     return torch.from_numpy(random.integers(256, size=(count, 3, SIZE, SIZE), dtype=np.uint8))
 
 
-def batch_of(graphs, pictures, dtype=torch.float64):
-    batch = Batch.of(graphs, pictures)
-    return replace(batch, boxes=batch.boxes.to(dtype), frames=batch.frames.to(dtype))
+def batch_of(graphs, images, dtype=torch.float64):
+    batch = Batch.of(graphs, images)
+    return replace(batch, boxes=batch.boxes.to(dtype), image_sizes=batch.image_sizes.to(dtype))
 
 
 @torch.no_grad()
-def scores(model, graphs, pictures):
+def scores(model, graphs, images):
     """From raw boxes and pixels."""
-    return run_uncached(model, batch_of(graphs, pictures, model.strength.dtype))
+    return predict(model, batch_of(graphs, images, model.strength.dtype))

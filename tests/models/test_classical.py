@@ -11,8 +11,9 @@ from scipy.sparse import csr_array
 from torch.testing import assert_close
 
 from sgp.batch import Scores
-from sgp.models.spec import run_uncached
-from sgp.models.topics import LEAST, em
+from sgp.models.inputs import predict
+from sgp.models.plsa import em
+from sgp.models.topics import LEAST
 from tests.models import made
 
 
@@ -58,7 +59,7 @@ def test_predicates_follow_the_revised_labels(name):
     labels = revised.entities.argmax(1)
     assert not torch.equal(labels, made.scores(model.baseline, scenes, pictures).entities.argmax(1))
     told = replace(made.batch_of(scenes, pictures), labels=labels)
-    assert_close(revised.predicates, run_uncached(model.baseline, told).predicates)
+    assert_close(revised.predicates, predict(model.baseline, told).predicates)
 
 
 def planted(random):

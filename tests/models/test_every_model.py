@@ -23,14 +23,16 @@ model_named = cache(made.disturbed)
     seed=st.integers(0, 999), order=st.integers(2, 7).flatmap(lambda n: st.permutations(range(n))), known=st.booleans()
 )
 def test_renumbering_the_boxes_only_renumbers_the_output(name, seed, order, known):
+    if not model_named(name).permutation_invariant:
+        pytest.skip("it does not claim to be")
     random, order = np.random.default_rng(seed), torch.tensor(order)
-    scene, picture = made.graph(len(order), random), made.pixels(1, random)
+    scene, image = made.graph(len(order), random), made.pixels(1, random)
     scene.boxes[1] = scene.boxes[0]  # a tie in everything, confidence too
     scene = scene if known else made.unlabelled(scene)
     moved = replace(scene, boxes=scene.boxes[order.numpy()], labels=scene.labels[order.numpy()])
-    before, after = (made.scores(model_named(name), [each], picture) for each in (scene, moved))
+    before, after = (made.scores(model_named(name), [each], image) for each in (scene, moved))
 
-    packing = made.batch_of([moved], picture).packing
+    packing = made.batch_of([moved], image).packing
     rows = pair_position(order[packing.subject], order[packing.object], torch.tensor(len(order)))
     assert_close(after.entities, before.entities[order])
     assert_close(after.predicates, before.predicates[rows])
@@ -40,11 +42,9 @@ def test_an_image_does_not_depend_on_its_batch(name):
     random = np.random.default_rng(1)
     scenes = [made.graph(count, random) for count in (4, 0, 6, 1, 2)]
     scenes = [scene if index == 2 else made.unlabelled(scene) for index, scene in enumerate(scenes)]
-    pictures = made.pixels(len(scenes), random)
-    together = made.scores(model_named(name), scenes, pictures)
-    alone = [
-        made.scores(model_named(name), [scene], picture[None]) for scene, picture in zip(scenes, pictures, strict=True)
-    ]
+    images = made.pixels(len(scenes), random)
+    together = made.scores(model_named(name), scenes, images)
+    alone = [made.scores(model_named(name), [scene], image[None]) for scene, image in zip(scenes, images, strict=True)]
     assert_close(together.entities, torch.cat([each.entities for each in alone]))
     assert_close(together.predicates, torch.cat([each.predicates for each in alone]))
 
@@ -73,20 +73,18 @@ def test_given_labels_are_kept(name):
 
 def test_a_reloaded_model_gives_the_same_output(name, tmp_path):
     model, random = made.disturbed(name).float(), np.random.default_rng(4)
-    run = Run(tmp_path, RunRecord(made.blueprint(name), made.VOCABULARY, "store.h5", "")).write()
+    run = Run(tmp_path, RunRecord(made.spec_of(name), made.VOCABULARY, "store.h5", "")).write()
     run.save("best", {"model": model.state_dict()})
-    scenes, pictures = [made.unlabelled(made.graph(5, random))], made.pixels(1, random)
-    before, after = (
-        made.scores(m, scenes, pictures) for m in (model, Run.open(tmp_path).load_model(torch.device("cpu")))
-    )
+    scenes, images = [made.unlabelled(made.graph(5, random))], made.pixels(1, random)
+    before, after = (made.scores(m, scenes, images) for m in (model, Run.open(tmp_path).load_model()))
     assert torch.equal(before.entities, after.entities) and torch.equal(before.predicates, after.predicates)
 
 
 def test_an_untrained_context_model_is_its_baseline(name):
-    if name in ("baseline", "frequency"):
+    if made.spec_of(name).model_class.builds_on != "baseline":
         pytest.skip("it refines nothing")
     model, random = made.untrained(name), np.random.default_rng(5)
-    scenes, pictures = [made.unlabelled(made.graph(5, random))], made.pixels(1, random)
-    ours, theirs = (made.scores(each, scenes, pictures) for each in (model, model.baseline))
+    scenes, images = [made.unlabelled(made.graph(5, random))], made.pixels(1, random)
+    ours, theirs = (made.scores(each, scenes, images) for each in (model, model.baseline))
     assert_close(ours.entities.exp(), theirs.entities.exp(), atol=2e-3, rtol=0)  # the cache's half precision
     assert_close(ours.predicates.exp(), theirs.predicates.exp(), atol=2e-3, rtol=0)

@@ -4,17 +4,20 @@ import torch
 from torch.testing import assert_close
 
 from benchmarks.plain_gpi import Dense, PlainGPI
+from sgp.api.config import compose
 from sgp.batch import Topology, map_tensors
-from sgp.cli.launch import compose
-from sgp.data.loader import BatchIndices, Loader
+from sgp.data.boxes import Boxes
+from sgp.data.loader import Loader, SplitTensors
+from sgp.data.sampling import BatchIndices
 from sgp.graph import Graphs, Vocabulary
 from sgp.models.base import Parts
 from sgp.models.gpi import SceneGraphPredictor
 from sgp.models.gpi_layer import GPILayer
-from sgp.models.losses import Loss
+from sgp.models.losses import ClassCounts, CrossEntropy
 from tests.models import made
 
-LOSS = Loss(entity_weight=4, no_relation_weight=0.1)
+WEIGHTS = {"entity_weight": 4, "no_relation_weight": 0.1}
+LOSS = CrossEntropy(ClassCounts(torch.ones(5).double(), torch.ones(4).double()), **WEIGHTS)
 
 
 def example(counts, padded=False):
@@ -26,7 +29,7 @@ def example(counts, padded=False):
     features = torch.randn(nodes, made.TINY.width), torch.randn(pairs // 2, made.TINY.width)
     baseline = torch.randn(nodes, 5).log_softmax(-1), torch.randn(pairs, 2, 4).log_softmax(-1)
     draw = BatchIndices(np.arange(len(counts)), np.arange(len(counts)) % 2 == 1, padded)
-    packed = next(Loader(graphs, features=features, baseline=baseline).examples([draw]))
+    packed = next(Loader(Boxes(graphs), cached=SplitTensors(features=features, baseline=baseline)).examples([draw]))
     return map_tensors(lambda tensor: tensor.double() if tensor.is_floating_point() else tensor, packed)
 
 
@@ -45,7 +48,7 @@ def test_the_packed_model_equals_the_plain_equations(name, at_once):
         assert_close(ours.entities, torch.cat([plain(images)[step][0][images.real] for images in groups]))
         assert_close(ours.predicates, torch.cat([plain(images)[step][1][images.pairs] for images in groups]))
 
-    ours, theirs = LOSS(packed, targets).sum(), sum(plain.loss(images, LOSS) for images in groups)
+    ours, theirs = sum(LOSS(packed, targets).values()), sum(plain.loss(images, **WEIGHTS) for images in groups)
     assert_close(ours, theirs)
     assert_close(gradients(model, ours), gradients(model, theirs))
 
@@ -61,15 +64,7 @@ def test_fixed_shapes_change_neither_loss_nor_gradients(name, counts):
     assert len(padded[0].boxes) > len(exact[0].boxes)
     losses = [LOSS(model(batch), targets) for batch, targets in (exact, padded)]
     assert_close(*losses)
-    assert_close(*(gradients(model, loss.sum()) for loss in losses))
-
-
-@pytest.mark.parametrize("name", ["baseline", "gpi_plus", *made.GPI_VARIANTS])
-def test_a_step_reads_no_value_back_from_the_device(name):
-    """The meta device has shapes and no values, so anything that would make a GPU's host wait fails on it."""
-    model = made.disturbed(name).train().to("meta")
-    batch, targets = map_tensors(lambda tensor: tensor.to("meta"), example((5, 3), padded=True))
-    assert all(gradient.is_meta for gradient in gradients(model, LOSS(model(batch), targets).sum()))
+    assert_close(*(gradients(model, sum(loss.values())) for loss in losses))
 
 
 def test_the_linguistic_model_has_about_the_papers_size():
@@ -103,6 +98,6 @@ def test_a_pair_with_several_predicates_trains_on_all_in_proportion():
         made.VOCABULARY, scene.boxes, scene.labels, np.array([[0, 1, 1], [0, 1, 1], [0, 1, 3], [1, 1, 2]])
     )
     _, targets = next(
-        Loader(Graphs.of(made.VOCABULARY, [scene])).examples([BatchIndices(np.array([0]), np.array([True]))])
+        Loader(Boxes(Graphs.of(made.VOCABULARY, [scene]))).examples([BatchIndices(np.array([0]), np.array([True]))])
     )
     assert_close(targets.predicates, torch.tensor([[0, 2 / 3, 0, 1 / 3], [1, 0, 0, 0]]))

@@ -14,8 +14,8 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import sgp
-from sgp.cli.launch import compose
-from sgp.detection.pretrained import DetectorSettings
+from sgp.api.config import compose
+from sgp.detection.proposals import DetectorSettings
 from sgp.graph import Vocabulary
 from tests.commands import ROOT
 from tests.prediction.lines import read

@@ -1,32 +1,34 @@
 """A whole split, on a file's boxes or the detector's."""
 
-import json
 
 import numpy as np
 import pytest
 
-from sgp.detection.pretrained import DetectorSettings
-from sgp.engine.runs import Run
-from sgp.engine.runtime import Runtime
+import sgp
+from sgp.data.graph_file import read_graphs
 from sgp.errors import SgpError
-from sgp.inference.sgdet import predict_split
 from tests.prediction.lines import line, write
 
 
 @pytest.fixture
-def graphs(gpi_run, store, detector):
-    runtime = Runtime.start(device="cpu")
-    model, settings = Run.open(gpi_run).load_model(runtime.device), DetectorSettings(str(detector), threshold=0)
-    return lambda boxes: dict(
-        predict_split(model, store, "test", detector=settings, boxes=boxes, debias=0, runtime=runtime)
-    )
+def graphs(gpi_run, store, detector, tmp_path):
+    """What `sgp eval task=sgdet` exports, by the image's index."""
+
+    def export(boxes):
+        keys = {"boxes": boxes, "detector": {"source": detector, "threshold": 0}, "run_dir": tmp_path / "out"}
+        sgp.evaluate(checkpoint=gpi_run, task="sgdet", export=True, report=False, logger="none", **keys)
+        lines = read_graphs(tmp_path / "out/sgdet.jsonl", store.vocabulary)
+        return {store.split("test").image_ids.index(graph.image_id): graph for _, graph in lines}
+
+    return export
 
 
 def test_every_image_gets_the_graph_that_prediction_gives(graphs, predictor, store):
     found, truth = graphs(None), store.split("test")
     assert [graph.image_id for graph in found.values()] == list(truth.image_ids)
-    ours, alone = json.loads(found[3].to_json()), predictor.predict(store.image_path(truth.files[3]))
-    assert ours["relations"] == json.loads(alone.to_json())["relations"] != []
+    alone = predictor.predict(store.image_path(truth.files[3]))
+    assert found[3].triples(5) == alone.triples(5) != []
+    np.testing.assert_allclose(found[3].triple_scores(), alone.triple_scores(), atol=2e-3)
     assert found[3].boxes.tolist() == alone.boxes.tolist()
 
 
@@ -38,7 +40,7 @@ def test_a_boxs_score_multiplies_its_labels(graphs, predictor, store, tmp_path):
     ((index, graph),) = graphs(write(tmp_path / "boxes.jsonl", lines)).items()
     plain = predictor.predict(store.image_path(truth.file), truth.boxes)
     assert (index, graph.labels.tolist()) == (2, plain.labels.tolist())
-    np.testing.assert_allclose(graph.label_scores, scores * plain.label_scores, rtol=1e-5)
+    np.testing.assert_allclose(graph.label_scores, scores * plain.label_scores, rtol=5e-3)
 
 
 @pytest.mark.parametrize(

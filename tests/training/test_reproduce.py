@@ -4,16 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from sgp.cli.launch import CONFIGS, compose
+from sgp.api.config import CONFIGS, compose
 from sgp.data.store import Store, write_store
 from tests.commands import SMALL, sgp
 from tests.training.run_files import record_of
 
 
 def test_every_model_is_a_row():
-    names = [{file.stem for file in (CONFIGS / group).iterdir()} for group in ("model", "experiment")]
-    assert names[0] == names[1] == {"baseline", *compose("reproduce", [])["rows"]}
-    assert all(compose("train", [f"experiment={name}"])["model"]["name"] == name for name in names[0])
+    names = {file.stem for file in (CONFIGS / "model").iterdir()}
+    assert names == {"baseline", "detector", *compose("reproduce", [])["rows"]}
 
 
 def test_rows_share_a_baseline_and_what_is_finished_is_skipped(shapes, tmp_path):

@@ -84,7 +84,7 @@ def test_a_signal_saves_and_stops(unbroken, tmp_path, monkeypatch, number):
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_leaves_the_last_good_checkpoint(gpi, tmp_path, monkeypatch):
-    before_call(monkeypatch, Step, "__call__", 11, lambda step: step.weights[-1].data.fill_(torch.nan))
+    before_call(monkeypatch, Step, "__call__", 11, lambda step: [*step.weights.values()][-1].data.fill_(torch.nan))
     error = sgp(*gpi, *SCHEDULE, f"run_dir={tmp_path}", check=False).error
     assert "not finite at step 11, in epoch 2" in error
     assert torch.load(tmp_path / "last.pt")["progress"]["step"] == 8
@@ -112,5 +112,7 @@ def test_a_resumed_run_keeps_its_precision(gpi, tmp_path, monkeypatch):
     assert seen == [True]
 
 
-def test_resuming_an_empty_folder_does_not_begin_the_default_run(tmp_path):
-    assert "holds no run to resume" in sgp("train", f"run_dir={tmp_path}", "resume=true", check=False).error
+def test_one_line_with_resume_starts_a_run_and_then_goes_on_with_it(gpi, tmp_path):
+    arguments = [*gpi, f"run_dir={tmp_path}", "resume=true"]
+    assert "Resuming" not in sgp(*arguments, "trainer.epochs=1").err
+    assert "Resuming at step 3" in sgp(*arguments, "trainer.epochs=2").err

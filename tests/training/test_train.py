@@ -37,7 +37,7 @@ def test_bare_training_trains_the_default_baseline_once(shapes, tmp_path, monkey
     arguments = ["train", f"data.store={shapes}", "data.cache=cache", "backbone=none", "trainer.epochs=1", *SMALL]
     assert "default baseline is trained first" in sgp(*arguments).err
     assert "Reusing the store's default baseline" in sgp(*arguments).err
-    assert [record_of(run)["blueprint"]["name"] for run in (tmp_path / "runs").iterdir()] == ["gpi_linguistic"] * 2
+    assert [record_of(run)["model"]["name"] for run in (tmp_path / "runs").iterdir()] == ["gpi_linguistic"] * 2
 
 
 def test_the_seed_decides_the_figures(gpi, tmp_path):
@@ -66,8 +66,8 @@ def test_images_without_boxes_or_relations_give_finite_losses(shapes, tmp_path, 
 def test_the_best_checkpoint_follows_the_monitor_and_training_stops_early(gpi, tmp_path):
     options = ["trainer.monitor=predcls/mR@20", "trainer.patience=2", "trainer.epochs=40", "trainer.learning_rate=0.01"]
     assert "Stopped early" in sgp(*gpi, *options, f"run_dir={tmp_path}").err
-    figures = [line["val/predcls/mR@20"] for line in log_of(tmp_path) if "val/recall" in line]
-    assert record_of(tmp_path)["best_epoch"] == np.argmax(figures) == len(figures) - 3
+    merits = [(line["val/predcls/mR@20"], -line["val/loss"]) for line in log_of(tmp_path) if "val/recall" in line]
+    assert record_of(tmp_path)["best_epoch"] == merits.index(max(merits)) == len(merits) - 3
 
 
 def test_probabilities_are_cached_again_when_the_store_or_the_baseline_changes(shapes, tmp_path):
@@ -127,7 +127,9 @@ def test_fine_tuning_keeps_the_weights_of_classes_with_the_same_name(shapes, tmp
     assert "Kept the weights of 15 labels; reset 2: extra, planet" in said
     before, after = weights_of(run, "best"), weights_of(tmp_path / "tuned")
     entity, predicate = (
-        ("entity_head.3", "predicate_head.5") if "prior" in before else ("rho_entity.6", "rho_relation.6")
+        ("rho_entity.6", "rho_relation.6")
+        if "label_words" in before
+        else ("entity_head.classifier.3", "relation_head.classifier.layers.5")
     )
     assert torch.equal(after[f"{entity}.weight"][labels[1:]], before[f"{entity}.weight"][1:16])
     assert not torch.equal(after[f"{entity}.weight"][1], before[f"{entity}.weight"][0])
@@ -178,7 +180,7 @@ def test_removing_a_key_is_refused_by_name(gpi, tmp_path, override):
     assert override[1:] in sgp(*gpi, f"run_dir={tmp_path / 'run'}", override, check=False).error
 
 
-def test_a_cache_needs_room_clears_what_a_killed_job_left_and_is_found_by_evaluation(gpi, tmp_path, monkeypatch):
+def test_a_cache_needs_room_clears_what_a_killed_job_left_and_serves_evaluation(gpi, tmp_path, monkeypatch):
     cache = tmp_path / "cache"
     arguments = [*gpi, f"data.cache={cache}", "trainer.epochs=0"]
     with monkeypatch.context() as patch:
@@ -188,7 +190,7 @@ def test_a_cache_needs_room_clears_what_a_killed_job_left_and_is_found_by_evalua
     lock.with_suffix(".123.partial").touch()
     sgp(*arguments, f"run_dir={tmp_path / 'run'}")
     assert not list(cache.glob(".*.partial"))
-    sgp("eval", f"checkpoint={tmp_path / 'run'}", "report=false", "logger=none")
+    sgp("eval", f"checkpoint={tmp_path / 'run'}", f"data.cache={cache}", "report=false", "logger=none")
     assert len(list(cache.glob("features-test-*"))) == 1
     sgp(*arguments, "trainer.precision=bf16", f"run_dir={tmp_path / 'bf16'}")
     assert len(list(cache.glob("features-val-*"))) == 2

@@ -1,41 +1,25 @@
-"""A backbone turns pixels into one pooled vector for each box and one for each union box."""
+"""A backbone turns images into feature maps, and those into one pooled vector for each box and each union box."""
 
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 import torch
-from pydantic import PositiveInt
+from PIL import Image
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool1d
 
 from sgp.batch import Batch, Features, as_cached
 from sgp.files import digest, digest_tensors
-from sgp.models.backbones.networks import Architecture, load_network, pin_revision
-
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-
-
-@dataclass(frozen=True)
-class BackboneSettings:
-    name: str
-    architecture: Architecture
-    size: PositiveInt  # every image is stretched to this square, so a batch needs no padding
-    width: PositiveInt  # of the pooled features; a wider map's neighbouring channels are averaged
-    train: bool
-    source: str | None = None  # a hub id or a folder
-    revision: str | None = None
-
-    def pinned(self) -> Self:
-        """Settings that will name the same weights later, and from another folder."""
-        if self.source is None:
-            return self
-        source = str(Path(self.source).resolve()) if Path(self.source).is_dir() else self.source
-        return replace(self, source=source, revision=pin_revision(source, self.revision))
+from sgp.models.backbones.backbone_settings import BackboneSettings
+from sgp.models.backbones.networks import load_network
+from sgp.models.backbones.pooling import pool_boxes
 
 
 class Backbone(nn.Module):
-    """A frozen pretrained network is loaded on first use, and is no part of a checkpoint."""
+    """A frozen pretrained network is loaded on first use, since cached features need none, and is not checkpointed."""
 
     mean: Tensor
     std: Tensor
@@ -43,57 +27,79 @@ class Backbone(nn.Module):
     def __init__(self, settings: BackboneSettings) -> None:
         super().__init__()
         self.settings = settings
-        self.register_buffer("mean", 255 * torch.tensor(IMAGENET_MEAN)[:, None, None], persistent=False)
-        self.register_buffer("std", 255 * torch.tensor(IMAGENET_STD)[:, None, None], persistent=False)
-        own_weights = settings.train or settings.source is None
-        self.network = self._load().requires_grad_(settings.train) if own_weights else None
-        self._pretrained: list[nn.Module] = []  # in a list, which hides it from state_dict
+        self.bf16 = False  # whether the network runs in it; the runtime decides
+        self.register_buffer("mean", 255 * torch.tensor(settings.mean)[:, None, None], persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(settings.std)[:, None, None], persistent=False)
+        self.network: nn.Module | None = None
+        if settings.has_own_weights:
+            self.load()
+        else:
+            self.register_state_dict_post_hook(_leave_out_network)
+            self.register_load_state_dict_pre_hook(_keep_network)
 
-    def _load(self) -> nn.Module:
-        settings = self.settings
-        return load_network(settings.architecture, settings.source, settings.revision, settings.width).eval()
+    def load(self) -> nn.Module:
+        if self.network is None:
+            settings = self.settings
+            network = load_network(
+                settings.architecture, settings.source, settings.revision, settings.size, settings.width
+            )
+            self.network = network.eval().requires_grad_(settings.train).to(self.mean)
+        return self.network
 
     def train(self, mode: bool = True) -> Self:
         """The network keeps its pretrained batch statistics, so that an image does not depend on its batch."""
         self.training = mode
         return self
 
+    @property
+    def trainable(self) -> bool:
+        return any(weight.requires_grad for weight in self.parameters())
+
     def fingerprint(self) -> str:
+        """Of all that decides its feature maps."""
         folder = Path(self.settings.source or "")
         local = sorted(folder.glob("*.safetensors")) if self.settings.source and folder.is_dir() else []
         changed = [file.stat().st_mtime_ns for file in local]
-        return digest(asdict(self.settings), digest_tensors(self.state_dict()), changed)
+        return digest(asdict(self.settings), digest_tensors(self.state_dict()), changed, self.bf16)
 
-    def feature_map(self, pixels: Tensor) -> Tensor:
-        """[G, *, h, w] from [G, 3, H, W] uint8."""
-        if self.network is None and not self._pretrained:
-            self._pretrained.append(self._load().requires_grad_(False).to(pixels.device))
-        network = self._pretrained[0] if self.network is None else self.network
-        return network((pixels - self.mean) / self.std)
+    def preprocess(self, images: Sequence[Image.Image]) -> Tensor:
+        """Pixels [G, 3, H, W] in uint8, from RGB images of any size."""
+        size = self.settings.size
+        pixels = np.empty((len(images), 3, size, size), np.uint8)
+        for resized, image in zip(pixels, images, strict=True):
+            resized[:] = np.asarray(image.resize((size, size), Image.Resampling.BILINEAR)).transpose(2, 0, 1)
+        return torch.from_numpy(pixels)
+
+    def feature_map(self, pixels: Tensor | None) -> Tensor:
+        """[G, D, h, w] from the pixels that `preprocess` gives."""
+        assert pixels is not None
+        with torch.autocast(pixels.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
+            maps = self.load()((pixels - self.mean) / self.std).to(self.mean.dtype)
+        if maps.shape[1] != self.settings.width:
+            cells = adaptive_avg_pool1d(maps.flatten(2).transpose(1, 2), self.settings.width)
+            maps = cells.transpose(1, 2).unflatten(2, maps.shape[2:])
+        return maps if maps.requires_grad else as_cached(maps)
 
     def forward(self, batch: Batch) -> Features:
-        assert batch.pixels is not None
+        """From the batch's maps, or else from its pixels."""
+        maps = self.feature_map(batch.pixels) if batch.maps is None else batch.maps
         packing, boxes = batch.packing, batch.unit_boxes
-        once = (packing.subject < packing.object).nonzero()[:, 0]  # [U]
+        once, union_of_pair = packing.unordered_pairs()
         first, second = boxes[packing.subject[once]], boxes[packing.object[once]]
         unions = torch.cat([first.minimum(second)[:, :2], first.maximum(second)[:, 2:]], dim=1)
+        with torch.autocast(maps.device.type, enabled=False):
+            of_boxes = pool_boxes(maps, boxes, packing.node_counts)
+            of_unions = pool_boxes(maps, unions, [count * (count - 1) // 2 for count in packing.node_counts])
+        if not maps.requires_grad:
+            of_boxes, of_unions = as_cached(of_boxes), as_cached(of_unions)
+        return Features(of_boxes, of_unions[union_of_pair])
 
-        owners = torch.cat([packing.node_graph, packing.pair_graph[once]])
-        pooled = self._pool(self.feature_map(batch.pixels), torch.cat([boxes, unions]), owners)
-        pooled = pooled if self.training else as_cached(pooled)
 
-        row = torch.zeros_like(packing.subject)
-        row[once] = row[packing.reverse[once]] = len(boxes) + torch.arange(len(once), device=once.device)
-        return Features(pooled[: len(boxes)], pooled[row])
+def _leave_out_network(backbone: Backbone, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    for name in [name for name in state if name.startswith(f"{prefix}network.")]:
+        del state[name]
 
-    def _pool(self, maps: Tensor, unit_boxes: Tensor, owners: Tensor) -> Tensor:
-        """The mean of its image's map inside each box."""
-        from torchvision.ops import roi_align  # slow to import, and not needed once features are cached
 
-        if not len(unit_boxes):
-            return unit_boxes.new_zeros(0, self.settings.width) + 0 * maps.sum()
-        height, width = maps.shape[2:]
-        corners = unit_boxes.clamp(0, 1) * unit_boxes.new_tensor([width, height, width, height])
-        rois = torch.cat([owners[:, None].to(corners.dtype), corners], dim=1)
-        pooled = roi_align(maps.to(rois.dtype).contiguous(), rois, output_size=1, aligned=True).flatten(1)
-        return adaptive_avg_pool1d(pooled, self.settings.width)
+def _keep_network(backbone: Backbone, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    if backbone.network is not None:
+        state.update(backbone.network.state_dict(prefix=f"{prefix}network."))

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from sgp.cli.launch import Config
+from sgp.api.config import Config
 from sgp.data.store import Store
 from sgp.engine.runs import Run
 from sgp.errors import SgpError
@@ -25,16 +25,17 @@ def open_store(data: Config) -> Store:
 
 
 def store_of(run: Run, data: Config) -> Store:
-    """The store that `data` names; or else the run's own, with its images and cache where training had them."""
+    """The store that `data` names; or else the run's own, with its images where training had them."""
     if data["store"] is not None:
         return open_store(data)
-    remembered = {key: path for key, path in run.config()["data"].items() if path and Path(path).exists()}
+    images = run.config()["data"]["images"]
+    remembered = {"images": images} if images and Path(images).exists() else {}
     chosen = {key: value for key, value in data.items() if value is not None}
     return open_store(data | remembered | {"store": str(run.store_path)} | chosen)
 
 
 def import_modules(config: Config) -> None:
-    """Those under `imports`, which define models of the user's own. The current folder is searched too."""
+    """Those under `imports`, which define models or losses of the user's own. The current folder is searched too."""
     for module in typed(list[str], config["imports"], "imports"):
         if str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))

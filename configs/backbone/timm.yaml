@@ -1,0 +1,7 @@
+name: timm
+architecture: timm
+source: resnet18.a1_in1k  # any name in timm.list_pretrained(), a hub id, or a folder
+revision: main
+size: null  # by default the size that the network was trained at
+width: null  # by default all of its channels
+train: false

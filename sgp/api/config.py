@@ -1,0 +1,117 @@
+"""A command's configuration, composed by Hydra from `configs/` and a list of overrides."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from sgp.errors import SgpError
+
+PACKAGE = Path(__file__).resolve().parents[1]
+CONFIGS = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.parent / "configs"  # wheel or checkout
+SEARCH_PATH = "hydra.searchpath"
+TEXT_KEYS = ("query",)  # their values are taken as typed, commas and all
+
+Config = dict[str, Any]
+
+
+def compose(command: str, overrides: Sequence[str]) -> Config:
+    """The configuration that `sgp COMMAND OVERRIDES` would get. It works inside anyone's own Hydra program too."""
+    hydras = GlobalHydra.instance()
+    outer, hydras.hydra = hydras.hydra, None
+    try:
+        with explained(), hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
+            return plain(hydra.compose(command, list(overrides)))
+    finally:
+        GlobalHydra.instance().hydra = outer
+
+
+def overrides_of(texts: Sequence[str], keys: Mapping[str, Any]) -> list[str]:
+    """The overrides of a call in Python: texts as on the command line, and keywords, whose dicts are sections."""
+    keys = dict(keys)
+    folder = [search_path(keys.pop("config_dir"))] if "config_dir" in keys else []
+    return [*folder, *map(quoted, texts), *(f"{key}={_literal(value)}" for key, value in flat(keys))]
+
+
+def search_path(folder: str | os.PathLike[str]) -> str:
+    """The override that adds a folder of the user's own config files."""
+    if not (path := Path(folder).expanduser()).is_dir():
+        raise SgpError(f"the config folder {folder} does not exist")
+    return f"{SEARCH_PATH}=[{_literal(f'file://{path.resolve()}')}]"
+
+
+def quoted(override: str) -> str:
+    """Quote a value that Hydra's grammar cannot read, such as a path with an accent or a bracket."""
+    key, equals, value = override.partition("=")
+    if not equals or key.startswith("-"):
+        return override
+    try:
+        parsed = OverridesParser.create().parse_override(override)
+    except HydraException:
+        return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+    if key in TEXT_KEYS and not isinstance(parsed._value, QuotedString):
+        return f"{key}={_literal(value)}"
+    return override
+
+
+def _literal(value: Any) -> str:
+    """A Python value in Hydra's grammar. A store or a run stands for its path."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_literal, value))}]"
+    if value is None or isinstance(value, bool | int | float):
+        return "null" if value is None else str(value)
+    text = os.fspath(value) if isinstance(value, os.PathLike) else str(getattr(value, "path", value))
+    return QuotedString(text.replace("${", "\\${"), Quote.single).with_quotes()
+
+
+def plain(config: DictConfig) -> Config:
+    values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    assert isinstance(values, dict)
+    return {str(key): value for key, value in values.items()}
+
+
+def flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every value, under its dotted key."""
+    for key, value in config.items():
+        if isinstance(value, dict):
+            yield from flat(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turns an error of Hydra's into an `SgpError` that says, for a mistyped key or choice, what could stand there."""
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        raise SgpError(_explain(error)) from error
+
+
+def _explain(error: BaseException) -> str:
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, choice = str(error.missing_cfg_file).rpartition("/")
+        return f"{group}={choice} is not a choice; the choices are: {', '.join(error.options)}"
+    headline = str(error).strip().splitlines()[0]
+    cause = error.__cause__
+    if isinstance(cause, OmegaConfBaseException) and isinstance(cause.parent_node, DictConfig):
+        keys = [str(key) for key in cause.parent_node if key not in ("hydra", "_target_")]
+        close = get_close_matches(str(cause.key), keys, n=1)
+        hint = f" (did you mean {close[0]}?)" if close else ""
+        return f"{cause.full_key} is not a key{hint}; the choices are: {', '.join(keys)}"
+    if override := getattr(error, "override", None):
+        return f"cannot read {override!r}: write key=value"
+    if missing := re.match(r"Missing mandatory value: (\S+)", headline):
+        return f"{missing[1]}=... is required"
+    return headline

@@ -1,0 +1,148 @@
+"""`sgp eval`: score a run or a prediction file."""
+
+import logging
+from collections import deque
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import FiniteFloat, NonNegativeInt, PositiveInt
+from tqdm import tqdm
+
+from sgp.api.config import Config
+from sgp.api.shared import AnyPath, import_modules, open_store, store_of
+from sgp.data.store import Store
+from sgp.detection.proposals import DetectorSettings
+from sgp.engine.run_evaluator import EvalContext, RunEvaluator, evaluations_to_compare
+from sgp.engine.runs import Run, new_run_path, newest_finished_run
+from sgp.engine.runtime import Runtime
+from sgp.errors import SgpError
+from sgp.evaluation.diagnostics import of_graphs
+from sgp.evaluation.predictions import read_predictions
+from sgp.evaluation.saved import ANNOTATED_BOXES, Protocol, Source, check_destination, per_predicate
+from sgp.files import read_json
+from sgp.graph import Task
+from sgp.reporting.evaluation_writer import EvaluationWriter
+from sgp.settings import typed
+from sgp.training.logger import Logger, LoggerSettings
+
+log = logging.getLogger(__name__)
+
+NOT_STATED = "not stated"
+
+
+@dataclass(frozen=True)
+class EvalConfig:
+    checkpoint: AnyPath | None
+    predictions: AnyPath | None
+    task: Task | None
+    boxes: AnyPath | None
+    detector: DetectorSettings
+    split: Literal["train", "val", "test"]
+    run_dir: AnyPath | None
+    compare: AnyPath | None
+    debias: FiniteFloat
+    export: bool
+    report: bool
+    seed: NonNegativeInt
+    logger: LoggerSettings
+
+
+@dataclass(frozen=True)
+class WrittenEvaluation:
+    folder: Path
+    files: list[str]
+    tables: str
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return read_json(self.folder / "metrics.json")
+
+
+def evaluate(config: Config) -> WrittenEvaluation | None:
+    """Under torchrun, only process 0 has a result."""
+    settings: EvalConfig = typed(EvalConfig, config, "")
+    for key in ("predictions", "boxes"):
+        if (path := getattr(settings, key)) and (not path.exists() or path.is_dir()):
+            raise SgpError(f"{key}={path} is not a file")
+    import_modules(config)
+    runtime = Runtime.configured(config["trainer"])
+    if settings.predictions:
+        return _score_file(settings.predictions, settings, config, runtime)
+    return _score_run(settings, config, runtime)
+
+
+def _score_run(settings: EvalConfig, config: Config, runtime: Runtime) -> WrittenEvaluation | None:
+    if settings.boxes and settings.task != Task.SGDET:
+        raise SgpError("boxes= needs task=sgdet: the other tasks are scored on the annotated boxes")
+    if settings.checkpoint:
+        run = Run.open(settings.checkpoint)
+    else:
+        wanted: Path | None = typed(Path | None, config["data"]["store"], "data.store")
+        run = runtime.on_main(lambda: newest_finished_run(wanted))
+        log.info("No checkpoint= was given, so the newest finished run is scored: %s", run.path)
+    context = _context(store_of(run, config["data"]), settings, config, runtime)
+    tasks = [settings.task] if settings.task else run.tasks
+    evaluator = RunEvaluator(run, context, tasks)
+    writer = _writer(context, settings, settings.run_dir or evaluator.home)
+    others = evaluations_to_compare(settings.compare, context, tasks, settings.seed) if settings.compare else {}
+    for task in tasks:
+        predictions = evaluator.predictions(task, detailed=settings.report)
+        if runtime.is_main:
+            writer.score(task, evaluator.source(task), predictions)
+        else:
+            deque(predictions, maxlen=0)
+    if not runtime.is_main:
+        return None
+    writer.compare(others)
+    tables = writer.write(evaluator.diagnostics() if settings.report else {})
+    return _finish(writer, tables, settings.logger, run.group, config | {"checkpoint": str(run.path)})
+
+
+def _score_file(path: Path, settings: EvalConfig, config: Config, runtime: Runtime) -> WrittenEvaluation | None:
+    for key in ("checkpoint", "boxes", "debias", "export"):
+        if getattr(settings, key):
+            raise SgpError(f"{key}= does not go with predictions=, which scores a file as it is")
+    if not (task := settings.task):
+        raise SgpError(f"predictions= needs task=; the choices are: {', '.join(Task)}")
+    context = _context(open_store(config["data"]), settings, config, runtime)
+    writer = _writer(context, settings, settings.run_dir or new_run_path("eval"))
+    others = evaluations_to_compare(settings.compare, context, [task], settings.seed) if settings.compare else {}
+    if not runtime.is_main:
+        return None
+    truth = context.store.split(settings.split)
+    graphs = tqdm(read_predictions(path, truth, task), task, len(truth), leave=False, unit="image", delay=1)
+    source = Source(path.name, NOT_STATED, "the file's own" if task == Task.SGDET else ANNOTATED_BOXES)
+    writer.score(task, source, of_graphs(graphs))
+    writer.compare(others)
+    return _finish(writer, writer.write({}), settings.logger, path.stem, config)
+
+
+def _context(store: Store, settings: EvalConfig, config: Config, runtime: Runtime) -> EvalContext:
+    batch_size: int = typed(PositiveInt, config["trainer"]["batch_size"], "trainer.batch_size")
+    protocol = Protocol.of(store, settings.split, settings.debias)
+    return EvalContext(store, protocol, runtime, batch_size, settings.detector, settings.boxes)
+
+
+def _writer(context: EvalContext, settings: EvalConfig, out: Path) -> EvaluationWriter:
+    context.runtime.on_main(lambda: check_destination(out, context.protocol))
+    return EvaluationWriter(
+        context.store, context.protocol, out, seed=settings.seed, export=settings.export, report=settings.report
+    )
+
+
+def _finish(
+    writer: EvaluationWriter, tables: str, settings: LoggerSettings, group: str, config: Config
+) -> WrittenEvaluation:
+    """Give W&B a copy, under names that begin SPLIT/TASK/."""
+    config = config | {"run_dir": str(writer.out), "protocol": vars(writer.protocol)}
+    with Logger.start(settings, writer.out, job="eval", group=group, config=config) as logger:
+        for task, evaluation in writer.records.items() if logger else ():
+            prefix = f"{writer.protocol.split}/{task}"
+            logger.values({f"{prefix}/{name}": value for name, value in evaluation.figures.metrics.items()})
+            rows = per_predicate(evaluation.recalls, writer.store.vocabulary)
+            columns = ["predicate", *next(iter(rows.values()))]
+            logger.table(f"{prefix}/per_predicate", columns, [[name, *row.values()] for name, row in rows.items()])
+            logger.figures(f"{prefix}/examples", list(writer.examples[task].values()))
+    files = ["metrics.json", "tables.md", "tables.tex", *["report.html"] * writer.report]
+    return WrittenEvaluation(writer.out, files + [f"{task}.jsonl" for task in writer.records if writer.export], tables)

@@ -1,0 +1,41 @@
+"""The boxes that a model is given. Annotated boxes are the trivial case; a detector's come with scores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from sgp.files import digest_arrays
+from sgp.graph import Floats, Graphs, SceneGraph, Vocabulary
+
+
+@dataclass(frozen=True, eq=False)
+class Boxes:
+    """The boxes of some images, as columns."""
+
+    graphs: Graphs  # the labels may be UNKNOWN; the relations, if any, are what training learns
+    scores: Floats | None = None  # [N] a detector's confidence in each box
+    label_logits: Floats | None = None  # [N, C] its evidence for the labels that it leaves UNKNOWN
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary, graphs: Sequence[SceneGraph], label_logits: Floats | None = None) -> Self:
+        """From one graph an image, whose `label_scores` are its boxes' scores."""
+        scores = [np.ones(len(each.boxes)) if each.label_scores is None else each.label_scores for each in graphs]
+        return cls(Graphs.of(vocabulary, graphs), np.concatenate([[], *scores], dtype=np.float32), label_logits)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Boxes"]) -> Self:
+        """The images of one or more parts, in order."""
+        graphs = [part.graph(index) for part in parts for index in range(len(part.graphs))]
+        logits = [part.label_logits for part in parts if part.label_logits is not None]
+        return cls.of(parts[0].graphs.vocabulary, graphs, np.concatenate(logits) if logits else None)
+
+    def graph(self, index: int) -> SceneGraph:
+        rows = slice(*self.graphs.box_starts[index : index + 2])
+        return replace(self.graphs[index], label_scores=None if self.scores is None else self.scores[rows])
+
+    def fingerprint(self) -> str:
+        """Of all that a model sees of them."""
+        columns = self.graphs.box_starts, self.graphs.boxes, self.graphs.labels, self.label_logits
+        return digest_arrays([column for column in columns if column is not None])

@@ -1,0 +1,82 @@
+"""Pretrained checkpoints, by hub id or in a folder. No code that comes with one is run."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sgp import files
+from sgp.errors import SgpError, first_few
+
+PROCESSOR = "preprocessor_config.json"
+OWL_TYPES = ("owlvit", "owlv2")
+
+
+@contextmanager
+def loading(source: str) -> Iterator[None]:
+    """Turns a failure into one line. Loading draws no random numbers, so a run does not depend on what was cached."""
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    except SgpError:
+        raise
+    except Exception as error:  # the hub, safetensors, timm and transformers each have errors of their own
+        cause = str(error).strip().partition("\n")[0]
+        raise SgpError(f"cannot load {source}, which must be a hub id within reach or a folder ({cause})") from error
+
+
+def file(source: str, name: str, revision: str | None) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    return Path(source, name) if Path(source).is_dir() else Path(hf_hub_download(source, name, revision=revision))
+
+
+def read_json(source: str, name: str, revision: str | None) -> dict[str, Any]:
+    """Empty if the checkpoint has no such file."""
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    with loading(source):
+        try:
+            path = file(source, name, revision)
+        except RemoteEntryNotFoundError:
+            return {}
+        return files.read_json(path) if path.is_file() else {}
+
+
+def pin_revision(source: str, revision: str | None) -> str | None:
+    """The commit that a hub model's branch or tag means today. A folder has none."""
+    if Path(source).is_dir():
+        return None
+    if revision and re.fullmatch("[0-9a-f]{40}", revision):
+        return revision
+    with loading(source):
+        return file(source, "config.json", revision).parent.name
+
+
+def load_pretrained(auto_class: str, source: str, revision: str | None, unused: tuple[str, ...] = ()) -> Any:
+    """A transformers model in fp32. The checkpoint must have every weight, but those whose names begin as `unused`."""
+    import transformers
+
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # it would list the checkpoint's spare weights
+    transformers.logging.disable_progress_bar()
+    try:
+        with loading(source):
+            model, report = getattr(transformers, auto_class).from_pretrained(
+                source,
+                revision=revision,
+                trust_remote_code=False,
+                use_safetensors=True,
+                dtype=torch.float32,
+                output_loading_info=True,
+            )
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    if missing := sorted(name for name in report["missing_keys"] if not name.startswith(unused)):
+        raise SgpError(
+            f"{source} is not a trained {type(model).__name__}: it has no weights for {first_few(missing, 2)}"
+        )
+    return model.eval()

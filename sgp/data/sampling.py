@@ -1,0 +1,67 @@
+"""What a batch holds, and the bounds on its size. Time and memory grow with a batch's pairs, not its images."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sgp.graph import Graphs, Ints, Task, starts
+
+MAX_PAIRS = 50_000  # outside training, a batch ends here however few images it has
+
+
+@dataclass(frozen=True)
+class BatchIndices:
+    images: Ints  # [G] indices into the split
+    given: np.ndarray  # [G] bool: whether the image's boxes come with their labels
+    padded: bool = False  # to one of a few fixed shapes
+    boxes: list[Ints] | None = None  # for each image, which of its boxes are taken, ascending; None takes all
+
+    @classmethod
+    def of(cls, images: Ints, task: Task) -> Self:
+        """SGDet is given whatever labels the detector found."""
+        return cls(images, np.full(len(images), task is not Task.SGCLS))
+
+
+def in_order(graphs: Graphs, batch_size: int) -> list[Ints]:
+    """The split cut into batches of at most `batch_size` images and, unless one image has more, MAX_PAIRS pairs."""
+    ends, pairs = [0], starts(graphs.box_counts * (graphs.box_counts - 1))
+    while (start := ends[-1]) < len(graphs):
+        affordable = int(np.searchsorted(pairs, pairs[start] + MAX_PAIRS, side="right")) - 1
+        ends.append(max(start + 1, min(start + batch_size, affordable)))
+    return np.split(np.arange(len(graphs)), ends[1:-1])
+
+
+def sample_boxes(
+    graphs: Graphs, images: Ints, max_pairs: int, max_boxes: int, random: np.random.Generator
+) -> list[Ints] | None:
+    """The boxes that a training step takes of each image, or None if it can take all.
+
+    The most crowded images are thinned until the step has at most `max_pairs` pairs. Boxes are dropped, not single
+    pairs, so that every graph stays complete. The ends of randomly chosen relations are kept first.
+    """
+    counts = graphs.box_counts[images]
+    limit = min(max_boxes, int(counts.max(initial=0)))
+    while limit > 2 and (kept := counts.clip(max=limit)) @ (kept - 1) > max_pairs:
+        limit -= 1
+    if (counts <= limit).all():
+        return None
+
+    def sample(image: int, count: int) -> Ints:
+        ends = random.permutation(graphs.relations[slice(*graphs.relation_starts[image : image + 2]), :2])
+        preferred = dict.fromkeys([*ends.ravel().tolist(), *random.permutation(count).tolist()])
+        return np.sort(np.array([*preferred][:limit], np.int64))
+
+    return [sample(image, count) for image, count in zip(images.tolist(), counts.tolist(), strict=True)]
+
+
+def fixed_shape(num_graphs: int, num_pairs: int) -> tuple[int, int]:
+    """The padded (N, P) of a batch. P is 2 or 3 times a power of two, so few shapes occur.
+
+    N follows from P: graphs with that many pairs have the most entities when they are all of one size.
+    """
+    power = 1 << max(num_pairs - 1, 63).bit_length()
+    pairs = 3 * power // 4 if num_pairs <= 3 * power // 4 else power
+    nodes = (num_graphs + math.sqrt(num_graphs**2 + 4 * num_graphs * pairs)) / 2
+    return 8 * (int(nodes) // 8 + 1), pairs

@@ -1,0 +1,29 @@
+"""How much boxes overlap, differentiably. The evaluator has its own IoU, which follows the benchmark's pixel rule."""
+
+from torch import Tensor
+
+TINY = 1e-9
+
+
+def iou(first: Tensor, second: Tensor) -> Tensor:
+    """Of boxes [..., 4] that broadcast."""
+    intersection, union = _intersection_and_union(first, second)
+    return intersection / union
+
+
+def generalized_iou(first: Tensor, second: Tensor) -> Tensor:
+    """GIoU (Rezatofighi et al., 2019): IoU less the share of the enclosing box that neither box covers."""
+    intersection, union = _intersection_and_union(first, second)
+    enclosing = _area(first[..., :2].minimum(second[..., :2]), first[..., 2:].maximum(second[..., 2:])) + TINY
+    return intersection / union - (enclosing - union) / enclosing
+
+
+def _intersection_and_union(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    intersection = _area(first[..., :2].maximum(second[..., :2]), first[..., 2:].minimum(second[..., 2:]))
+    areas = _area(first[..., :2], first[..., 2:]) + _area(second[..., :2], second[..., 2:])
+    return intersection, areas - intersection + TINY
+
+
+def _area(low: Tensor, high: Tensor) -> Tensor:
+    sides = (high - low).clamp(min=0)
+    return sides[..., 0] * sides[..., 1]

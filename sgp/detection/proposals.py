@@ -1,0 +1,41 @@
+"""From a detector's raw candidates to the boxes that a relation model is given."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+from pydantic import ConfigDict, Field, with_config
+from torch import Tensor
+
+from sgp.graph import MAX_BOXES
+from sgp.settings import Fraction
+
+MAX_SIDE = 2048
+
+
+@with_config(ConfigDict(extra="forbid"))
+@dataclass(frozen=True)
+class DetectorSettings:
+    """`configs/detector.yaml` explains each of these, and has the same defaults."""
+
+    source: str | None = None
+    revision: str | None = None
+    size: Annotated[int, Field(ge=32, le=MAX_SIDE)] | None = 480
+    threshold: Fraction | None = None
+    overlap: Annotated[float, Field(gt=0, le=1)] = 0.5
+    max_boxes: Annotated[int, Field(ge=1, le=MAX_BOXES)] = 30
+
+
+def select_boxes(
+    boxes: Tensor, scores: Tensor, groups: Tensor, size: tuple[int, int], threshold: float, settings: DetectorSettings
+) -> tuple[Tensor, Tensor]:
+    """The rows to keep of candidates [K, 4] in pixels, best first, and their boxes clipped to an image of `size`.
+
+    A box suppresses only those of its own group [K], such as its class: otherwise a shirt would suppress its wearer.
+    """
+    from torchvision.ops import batched_nms  # slow to import
+
+    boxes = boxes.clamp(min=0).minimum(boxes.new_tensor(size * 2))
+    rows = torch.nonzero((boxes[:, 2:] > boxes[:, :2]).all(1) & (scores > threshold))[:, 0]
+    rows = rows[batched_nms(boxes[rows], scores[rows], groups[rows], settings.overlap)[: settings.max_boxes]]
+    return rows, boxes[rows]

@@ -1,0 +1,206 @@
+"""The source of boxes that `detector.source` names, and its boxes for images or for a whole split."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+import torch
+from PIL.Image import Image
+from torch import Tensor
+
+from sgp.batch import Batch, to_device
+from sgp.data import hub
+from sgp.data.boxes import Boxes
+from sgp.data.images import load_image
+from sgp.data.loader import prefetch
+from sgp.data.sampling import BatchIndices
+from sgp.data.store import Store
+from sgp.detection.closed_set import ClosedSetDetector
+from sgp.detection.proposals import DetectorSettings, select_boxes
+from sgp.engine.features import SIZE_KEY, SplitInputs
+from sgp.engine.runs import RECORD, Run
+from sgp.engine.runtime import Runtime
+from sgp.engine.scoring import map_batches
+from sgp.errors import SgpError
+from sgp.files import atomic, digest, digest_tensors
+from sgp.graph import UNKNOWN, Graphs, Ints, SceneGraph, Task, Vocabulary
+from sgp.models.backbones.backbone_settings import BackboneConfig
+from sgp.models.base import Model
+from sgp.models.detector import Detector
+from sgp.models.spec import ModelSpec
+
+log = logging.getLogger(__name__)
+
+# A box's score is its label's probability to this power. A triple multiplies two of them, and would otherwise be
+# ranked by its boxes far more than by its predicate.
+SCORE_POWER = 0.5
+
+
+def load_detector(settings: DetectorSettings, vocabulary: Vocabulary) -> Detector | None:
+    """A run's detector, or an open-vocabulary one prompted with the labels; None for a closed-set detector."""
+    source = str(settings.source)
+    if (Path(source) / RECORD).is_file():
+        if (detector := Run.open(Path(source)).load_model().detector) is None:
+            raise SgpError(f"detector.source={source} is a run without a detector: train one with model=detector")
+        return detector.requires_grad_(False)
+    if hub.read_json(source, "config.json", settings.revision).get("model_type") not in hub.OWL_TYPES:
+        return None
+    backbone = BackboneConfig(
+        name="owlvit",
+        architecture="owlvit",
+        size=None,
+        width=None,
+        train=False,
+        source=source,
+        revision=settings.revision,
+    )
+    with torch.random.fork_rng(devices=[]):
+        detector = ModelSpec("open vocabulary", "sgp.models.detector.Detector", {}, backbone.resolve()).build(
+            vocabulary
+        )
+    assert isinstance(detector, Detector)
+    detector.load_pretrained_heads()
+    return detector.requires_grad_(False).eval()
+
+
+@dataclass
+class BoxFinder:
+    """Finds boxes for `model`: with `settings.source`, else with its own detector, else with `default_source`."""
+
+    model: Model
+    settings: DetectorSettings
+    runtime: Runtime
+    default_source: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.settings.source is None and self.model.detector is None:
+            self.settings = replace(self.settings, source=self.default_source)
+
+    @cached_property
+    def detector(self) -> Detector | ClosedSetDetector:
+        """Loaded on first use, since it may need a download."""
+        model, settings = self.model, self.settings
+        if settings.source is None and model.detector is not None:
+            return model.detector
+        if detector := load_detector(settings, model.vocabulary):
+            return self.runtime.place(detector)
+        return ClosedSetDetector(settings, model.vocabulary, self.runtime.device, labels_boxes=model.backbone is None)
+
+    def __str__(self) -> str:
+        """As tables name it."""
+        shown = {key: value for key, value in asdict(self.settings).items() if value is not None and key != "source"}
+        if isinstance(self.detector, Detector):
+            shown.pop("size", None)
+        name = self.settings.source or "the run's own detector"
+        return f"{name} ({', '.join(f'{key}={value}' for key, value in shown.items())})"
+
+    @property
+    def pretrained_source(self) -> str | None:
+        return self.detector.backbone.settings.source if isinstance(self.detector, Detector) else self.settings.source
+
+    @torch.no_grad()
+    def in_images(self, images: Sequence[Image]) -> tuple[Boxes, Tensor | None]:
+        """The boxes in RGB images; and the feature maps, if the model can use them too."""
+        if isinstance(detector := self.detector, ClosedSetDetector):
+            return detector(images), None
+        maps = detector.backbone.feature_map(to_device(detector.backbone.preprocess(images), self.runtime.device))
+        found = self._select([each.cpu() for each in detector.candidates(maps)], [image.size for image in images])
+        return found, maps if self._shares_maps else None
+
+    def in_split(self, store: Store, split: str) -> Boxes:
+        """On every process. Those of a frozen detector of sgp's own kind are cached."""
+        inputs, runtime = SplitInputs(store, split, self.runtime), self.runtime
+        if isinstance(detector := self.detector, ClosedSetDetector) or detector.trainable:
+            return self._detect(inputs)
+        made_by = detector.backbone.fingerprint(), digest_tensors(detector.state_dict()), asdict(self.settings)
+        path = inputs.cache_path("boxes", digest(made_by, self.model.vocabulary.labels)).with_suffix(".npz")
+        if boxes := runtime.on_main(lambda: _read_boxes(path, store.split(split))):
+            return boxes
+        boxes = self._detect(inputs)
+        runtime.on_main(lambda: _write_boxes(path, boxes))
+        return boxes
+
+    def _detect(self, inputs: SplitInputs) -> Boxes:
+        truth, runtime, detector = inputs.boxes.graphs, self.runtime, self.detector
+        batches = np.split(np.arange(len(truth)), range(runtime.extraction_batch, len(truth), runtime.extraction_batch))
+        if isinstance(detector, ClosedSetDetector):
+            paths, upright = inputs.store.image_paths(inputs.split), inputs.store.origin.upright
+
+            def decode(indices: BatchIndices) -> list[Image]:
+                return [load_image(paths[image], upright=upright) for image in indices.images]
+
+            found = map_batches(
+                detector,
+                lambda wanted: prefetch(decode, wanted, runtime.workers),
+                batches,
+                Task.SGDET,
+                runtime,
+                title="boxes",
+            )
+            parts = [boxes for _, boxes in found]
+        else:
+            parts = [*self._from_maps(detector, inputs, batches)]
+        return runtime.on_main(lambda: Boxes.joined(parts))
+
+    def _from_maps(self, detector: Detector, inputs: SplitInputs, batches: Sequence[Ints]) -> Iterator[Boxes]:
+        def candidates(batch: Batch) -> list[Tensor]:
+            maps = detector.backbone.feature_map(batch.pixels) if batch.maps is None else batch.maps
+            return [each.cpu() for each in detector.candidates(maps)]
+
+        load = inputs.image_loader(detector.backbone, cache_maps=True).batches
+        for images, found in map_batches(
+            candidates, load, batches, Task.SGDET, self.runtime, title="boxes", size_key=SIZE_KEY
+        ):
+            yield self._select(found, inputs.boxes.graphs.sizes[images].tolist())
+
+    def _select(self, candidates: Sequence[Tensor], sizes: Sequence[tuple[int, int]]) -> Boxes:
+        """From `Detector.candidates`. A thing that the model has no name for is left out."""
+        graphs, vocabulary = [], self.model.vocabulary
+        for unit_boxes, classes, probabilities, size in zip(*candidates, map(tuple, sizes), strict=True):
+            labels = self._label_of_class[classes]
+            scores = (probabilities.float() ** SCORE_POWER) * (labels != UNKNOWN)
+            pixels = unit_boxes.float() * torch.tensor(size * 2)
+            rows, boxes = select_boxes(pixels, scores, labels, size, self.settings.threshold or 0, self.settings)
+            columns = boxes.numpy(), labels[rows].numpy(), np.empty((0, 3), np.int64), scores[rows].numpy()
+            graphs.append(SceneGraph(vocabulary, *columns, size=size))
+        return Boxes.of(vocabulary, graphs)
+
+    @cached_property
+    def _label_of_class(self) -> Tensor:
+        """The model's label for each of the detector's."""
+        labels = [self.model.vocabulary.label_index.get(name, UNKNOWN) for name in self.detector.vocabulary.labels]
+        if max(labels) == UNKNOWN:
+            raise SgpError(f"no label of the detector {self.settings.source} is a label of this run")
+        return torch.tensor(labels)
+
+    @cached_property
+    def _shares_maps(self) -> bool:
+        ours, detector = self.model.backbone, self.detector
+        return (
+            ours is not None
+            and isinstance(detector, Detector)
+            and ours.fingerprint() == detector.backbone.fingerprint()
+        )
+
+
+def _write_boxes(path: Path, boxes: Boxes) -> None:
+    columns = {name: getattr(boxes.graphs, name) for name in ("box_starts", "boxes", "labels")}
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, scores=np.asarray(boxes.scores), **columns)
+
+
+def _read_boxes(path: Path, truth: Graphs) -> Boxes | None:
+    """None if the cache is absent or damaged."""
+    try:
+        with path.open("rb") as file, np.load(file) as arrays:
+            columns = dict(arrays)
+    except (FileNotFoundError, BadZipFile, EOFError, ValueError):
+        return None
+    scores = columns.pop("scores")
+    return Boxes(
+        replace(truth, **columns, relation_starts=0 * truth.relation_starts, relations=truth.relations[:0]), scores
+    )

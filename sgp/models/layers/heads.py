@@ -1,0 +1,124 @@
+"""The classifiers of labels and of predicates."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from sgp.batch import Batch, Topology, log_probabilities
+from sgp.graph import Vocabulary
+from sgp.models.base import Parts
+from sgp.models.layers.encoders import BoxEncoder, PairEncoder
+from sgp.models.layers.frequency_bias import FrequencyBias
+from sgp.models.layers.geometry import BOX_GEOMETRY, PAIR_GEOMETRY, box_geometry, pair_geometry
+from sgp.models.layers.pair_linear import PairLinear
+
+DETECTOR_SHARE = 0.5  # of a label's log-probability, where a detector has evidence on it
+
+
+class NoContext(nn.Module):
+    """The trivial context layer. Others extend each z_i, to `width`, with what the rest of its graph says."""
+
+    def __init__(self, node_width: int, edge_width: int) -> None:
+        super().__init__()
+        self.width = node_width
+
+    def forward(self, z_i: Tensor, z_ij: Tensor, graph: Topology) -> tuple[Tensor, Tensor | None]:
+        """[N, self.width], and attention weights [P] if there are any."""
+        return z_i, None
+
+
+ContextLayer = Callable[[int, int], NoContext]  # from the widths of z_i and z_ij
+
+
+def with_detector_evidence(batch: Batch, logits: Tensor) -> Tensor:
+    """Label logits [N, C], averaged with a detector's if the batch has any.
+
+    Call it outside training only. A detector is nearly always right on its own training images, so a classifier that
+    was trained beside it would learn nothing.
+    """
+    if batch.label_logits is None:
+        return logits
+    return logits.to(batch.label_logits.dtype).lerp(batch.label_logits, DETECTOR_SHARE)
+
+
+class EntityHead(nn.Module):
+    """Labels each box from its features and geometry. Without a backbone, every label is equally likely."""
+
+    def __init__(
+        self, parts: Parts, width: int, dropout: float, feature_dropout: float, context: ContextLayer = NoContext
+    ) -> None:
+        super().__init__()
+        self.num_labels = len(parts.vocabulary.labels)
+        if parts.feature_dim:
+            self.normalise = nn.Sequential(nn.LayerNorm(parts.feature_dim), nn.Dropout(feature_dropout))
+            self.context = context(parts.feature_dim + BOX_GEOMETRY, PAIR_GEOMETRY)
+            self.classifier = nn.Sequential(
+                nn.Linear(self.context.width, width), nn.ReLU(), nn.Dropout(dropout), nn.Linear(width, self.num_labels)
+            )
+
+    def forward(self, batch: Batch) -> Tensor:
+        """[N, C] log-probabilities."""
+        if batch.features is None:
+            return batch.entity_scores(batch.boxes.new_zeros(len(batch.boxes), self.num_labels))
+        z_i = torch.cat([self.normalise(batch.features.boxes), box_geometry(batch)], dim=1)
+        if type(self.context) is not NoContext:
+            z_i, _ = self.context(z_i, pair_geometry(batch), batch.packing)
+        logits = self.classifier(z_i)
+        return batch.entity_scores(logits if self.training else with_detector_evidence(batch, logits))
+
+
+class PredicateClassifier(nn.Module):
+    """Two hidden layers over (z_i, z_ij, z_j), plus `prior_weight` times the frequency bias of the two labels."""
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        node_width: int,
+        edge_width: int,
+        width: int,
+        dropout: float,
+        prior_weight: float = 0.5,
+        prior_smoothing: float = 200,
+    ) -> None:
+        super().__init__()
+        self.pair = PairLinear(node_width, edge_width, node_width, width)
+        self.layers = nn.Sequential(
+            *(nn.ReLU(), nn.Dropout(dropout), nn.Linear(width, width)),
+            *(nn.ReLU(), nn.Dropout(dropout), nn.Linear(width, len(vocabulary.predicates))),
+        )
+        self.prior_weight, self.prior = prior_weight, FrequencyBias(vocabulary, prior_smoothing)
+
+    def forward(self, z_i: Tensor, z_ij: Tensor, labels: Tensor, graph: Topology) -> Tensor:
+        """[P, R] log-probabilities."""
+        prior = self.prior(labels[graph.subject], labels[graph.object])
+        return log_probabilities(self.layers(self.pair(z_i, z_ij, z_i, graph)) + self.prior_weight * prior)
+
+
+class RelationHead(nn.Module):
+    """From labelled boxes to predicates: the two encoders, a context layer, and the classifier."""
+
+    def __init__(
+        self,
+        parts: Parts,
+        width: int,
+        label_width: int,
+        dropout: float,
+        feature_dropout: float,
+        prior_weight: float,
+        prior_smoothing: float,
+        context: ContextLayer = NoContext,
+    ) -> None:
+        super().__init__()
+        self.box_encoder = BoxEncoder(parts, label_width, feature_dropout)
+        self.pair_encoder = PairEncoder(parts, label_width, feature_dropout)
+        self.context = context(self.box_encoder.width, self.pair_encoder.width)
+        self.classifier = PredicateClassifier(
+            parts.vocabulary, self.context.width, self.pair_encoder.width, width, dropout, prior_weight, prior_smoothing
+        )
+
+    def forward(self, batch: Batch, labels: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Log-probabilities [P, R] if the boxes had these labels [N], and the context layer's attention [P]."""
+        z_i, z_ij = self.box_encoder(batch, labels), self.pair_encoder(batch)
+        z_i, attention = self.context(z_i, z_ij, batch.packing)
+        return self.classifier(z_i, z_ij, labels, batch.packing), attention
