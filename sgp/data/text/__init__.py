@@ -1,1 +1,1 @@
-"""Word vectors for class names."""
+"""Text: vectors for class names, and captions with scene graphs."""

@@ -11,12 +11,12 @@ import numpy as np
 
 from sgp.data.store import Store
 from sgp.data.text import glove
+from sgp.data.text.encoder import encode_names
 from sgp.errors import SgpError, first_few
 from sgp.files import atomic, digest
 from sgp.graph import Floats
 
 CACHE_VERSION = 1  # raise it when the same source starts to give other vectors
-NAMES_PER_BATCH = 256
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def word_vectors(store: Store, settings: WordSettings) -> WordVectors:
         find = partial(_from_captions, names, store)
     else:
         source, key = f"text encoder {settings.encoder}", _stamp(Path(settings.encoder))
-        find = partial(_from_encoder, names, settings.encoder)
+        find = partial(encode_names, names, settings.encoder, remedy="a GloVe file can replace it")
 
     log.info("word vectors: %s", source)
     rows, missing = _cached(store.cache / f"words-{digest(CACHE_VERSION, store.fingerprint, source, key)}.npz", find)
@@ -103,26 +103,3 @@ def _means(names: Sequence[str], vectors: Mapping[str, Floats], width: int) -> F
         if known := [vectors[word] for word in words if word in vectors]:
             row[:] = np.mean(known, axis=0)
     return rows, sorted(missing)
-
-
-def _from_encoder(names: Sequence[str], encoder: str) -> Found:
-    """The mean of the last layer over a name's tokens, as sentence encoders are trained."""
-    import torch
-    from transformers import AutoModel, AutoTokenizer
-
-    rows, missing = [], []
-    with torch.random.fork_rng(devices=[]), torch.no_grad():  # loading initialises any weight that the files lack
-        try:
-            tokenizer = AutoTokenizer.from_pretrained(encoder, trust_remote_code=False)
-            model = AutoModel.from_pretrained(encoder, trust_remote_code=False).float().eval()
-        except (OSError, ValueError) as error:
-            cause = str(error).strip().partition("\n")[0]
-            raise SgpError(f"cannot load the text encoder {encoder}; a GloVe file can replace it: {cause}") from error
-        for start in range(0, len(names), NAMES_PER_BATCH):
-            batch = [name.replace("_", " ") for name in names[start : start + NAMES_PER_BATCH]]
-            tokens = tokenizer(batch, padding=True, truncation=True, return_tensors="pt")
-            mask = tokens["attention_mask"][..., None]
-            rows.append((model(**tokens).last_hidden_state * mask).sum(1) / mask.sum(1).clamp(min=1))
-            pieces = tokens["input_ids"].tolist()
-            missing += [name for name, ids in zip(batch, pieces, strict=True) if tokenizer.unk_token_id in ids]
-    return torch.cat(rows).numpy(), missing
