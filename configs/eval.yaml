@@ -14,6 +14,9 @@ compare: null  # another run, or an evaluation's directory: gives the difference
 debias: 0  # from 0 to 1: trades R for mR, by dividing each predicate's probability by its frequency to this power
 export: false  # write the predictions as TASK.jsonl
 report: true  # write report.html
+examples:  # what the report draws
+  images: []  # image ids, in place of random images
+  predicate: null  # only the images and the relations that concern this predicate
 
 trainer:
   batch_size: 64

@@ -2,6 +2,7 @@
 
 import logging
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -17,9 +18,11 @@ from sgp.engine.run_evaluator import EvalContext, RunEvaluator, evaluations_to_c
 from sgp.engine.runs import Run, new_run_path, newest_finished_run
 from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
+from sgp.evaluation.destination import check_destination
 from sgp.evaluation.diagnostics import of_graphs
+from sgp.evaluation.examples import ExampleSettings
 from sgp.evaluation.predictions import read_predictions
-from sgp.evaluation.saved import ANNOTATED_BOXES, Protocol, Source, check_destination, per_predicate
+from sgp.evaluation.saved import ANNOTATED_BOXES, Protocol, Source, per_predicate
 from sgp.files import read_json
 from sgp.graph import Task
 from sgp.reporting.evaluation_writer import EvaluationWriter
@@ -44,6 +47,7 @@ class EvalConfig:
     debias: FiniteFloat
     export: bool
     report: bool
+    examples: ExampleSettings
     seed: NonNegativeInt
     logger: LoggerSettings
 
@@ -84,7 +88,7 @@ def _score_run(settings: EvalConfig, config: Config, runtime: Runtime) -> Writte
     context = _context(store_of(run, config["data"]), settings, config, runtime)
     tasks = [settings.task] if settings.task else run.tasks
     evaluator = RunEvaluator(run, context, tasks)
-    writer = _writer(context, settings, settings.run_dir or evaluator.home)
+    writer = _writer(context, settings, tasks, settings.run_dir or evaluator.home)
     others = evaluations_to_compare(settings.compare, context, tasks, settings.seed) if settings.compare else {}
     for task in tasks:
         predictions = evaluator.predictions(task, detailed=settings.report)
@@ -106,7 +110,7 @@ def _score_file(path: Path, settings: EvalConfig, config: Config, runtime: Runti
     if not (task := settings.task):
         raise SgpError(f"predictions= needs task=; the choices are: {', '.join(Task)}")
     context = _context(open_store(config["data"]), settings, config, runtime)
-    writer = _writer(context, settings, settings.run_dir or new_run_path("eval"))
+    writer = _writer(context, settings, [task], settings.run_dir or new_run_path("eval"))
     others = evaluations_to_compare(settings.compare, context, [task], settings.seed) if settings.compare else {}
     if not runtime.is_main:
         return None
@@ -124,10 +128,19 @@ def _context(store: Store, settings: EvalConfig, config: Config, runtime: Runtim
     return EvalContext(store, protocol, runtime, batch_size, settings.detector, settings.boxes)
 
 
-def _writer(context: EvalContext, settings: EvalConfig, out: Path) -> EvaluationWriter:
-    context.runtime.on_main(lambda: check_destination(out, context.protocol))
+def _writer(context: EvalContext, settings: EvalConfig, tasks: Sequence[Task], out: Path) -> EvaluationWriter:
+    exports, inputs = tasks if settings.export else [], [settings.predictions, settings.boxes]
+    context.runtime.on_main(
+        lambda: check_destination(out, context.protocol, report=settings.report, exports=exports, inputs=inputs)
+    )
     return EvaluationWriter(
-        context.store, context.protocol, out, seed=settings.seed, export=settings.export, report=settings.report
+        context.store,
+        context.protocol,
+        out,
+        seed=settings.seed,
+        export=settings.export,
+        report=settings.report,
+        examples=settings.examples,
     )
 
 
@@ -139,7 +152,7 @@ def _finish(
     with Logger.start(settings, writer.out, job="eval", group=group, config=config) as logger:
         for task, evaluation in writer.records.items() if logger else ():
             prefix = f"{writer.protocol.split}/{task}"
-            logger.values({f"{prefix}/{name}": value for name, value in evaluation.figures.metrics.items()})
+            logger.values({f"{prefix}/{name}": value for name, value in evaluation.summary.metrics.items()})
             rows = per_predicate(evaluation.recalls, writer.store.vocabulary)
             columns = ["predicate", *next(iter(rows.values()))]
             logger.table(f"{prefix}/per_predicate", columns, [[name, *row.values()] for name, row in rows.items()])

@@ -146,7 +146,7 @@ def _is_scored(path: Path, home: Path) -> bool:
     """Whether `home` has the metrics of the run's present weights."""
     run, saved = Run.open(path), load_evaluations(home)
     weights = weights_digest(run.load_model(), run.record.store_fingerprint)
-    return all(task in saved and saved[task].figures.source.weights == weights for task in run.tasks)
+    return all(task in saved and saved[task].summary.source.weights == weights for task in run.tasks)
 
 
 def _score(job: Config, split: str, home: Path, compare: Path | None, *, report: bool) -> None:

@@ -167,7 +167,7 @@ def evaluations_to_compare(
         source, old = evaluator.source(task), saved.get(task)
         # An evaluation names its source of boxes, but a file or folder of that name may have changed since.
         same_boxes = task != Task.SGDET or not (context.boxes or evaluator.box_finder.settings.source)
-        if old and same_boxes and (old.figures.protocol, old.figures.source) == (protocol, source):
+        if old and same_boxes and (old.summary.protocol, old.summary.source) == (protocol, source):
             evaluations[task] = old
             continue
         log.info("Scoring %s in %s for the comparison", other, task)
@@ -183,7 +183,7 @@ def evaluations_to_compare(
 def _saved(directory: Path, protocol: Protocol, tasks: Sequence[Task]) -> dict[Task, TaskEvaluation]:
     if not (saved := load_evaluations(directory)):
         raise SgpError(f"compare={directory} is neither a run nor an evaluation's directory")
-    theirs = next(iter(saved.values())).figures.protocol
+    theirs = next(iter(saved.values())).summary.protocol
     if not protocol.has_truth_of(theirs):
         raise SgpError(f"compare={directory} was scored on other annotations ({theirs}) than these ({protocol})")
     if not (shared := {task: saved[task] for task in tasks if task in saved}):

@@ -20,7 +20,7 @@ RECALL_AT = 50
 
 @dataclass(frozen=True)
 class ExampleSettings:
-    images: Sequence[str | int] = ()  # ids, in place of random images
+    images: tuple[str | int, ...] = ()  # ids, in place of random images
     predicate: str | None = None  # draw only the relations that concern this predicate
 
 

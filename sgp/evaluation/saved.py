@@ -105,10 +105,6 @@ class TaskEvaluation:
     summary: TaskSummary
     recalls: Recalls
 
-    @property
-    def figures(self) -> TaskSummary:
-        return self.summary
-
     @classmethod
     def of(cls, result: Result, protocol: Protocol, source: Source, seed: int) -> Self:
         spread = intervals(result.recalls, seed)
@@ -188,11 +184,3 @@ def _load(path: Path) -> TaskEvaluation:
         return TaskEvaluation(typed(TaskSummary, json.loads(values.pop("summary")), "summary"), Recalls(**values))
     except (BadZipFile, EOFError, KeyError, TypeError, ValueError, SgpError) as error:
         raise SgpError(f"{path} is damaged: delete it, and evaluate again") from error
-
-
-def __getattr__(name: str) -> Any:
-    if name != "check_destination":
-        raise AttributeError(name)
-    from sgp.evaluation.destination import check_destination
-
-    return check_destination

@@ -199,7 +199,7 @@ def _topics(store: Store, truth: Graphs, words: Floats, mixtures: Mapping[int, F
 def _image(store: Store, file: str) -> Image | None:
     """If the file is damaged, its boxes are drawn on a blank frame."""
     try:
-        return store.picture(file)
+        return store.image(file)
     except SgpError as error:
         log.warning("%s", error)
         return None

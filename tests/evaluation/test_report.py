@@ -153,3 +153,12 @@ def test_examples_can_be_chosen_by_id_or_by_predicate(shapes):
     for settings in (ExampleSettings(images=["nowhere"]), ExampleSettings(predicate="nowhere")):
         with pytest.raises(SgpError, match=r"examples\..*nowhere"):
             Selection.of(settings, store, "test", 0)
+
+
+def test_the_command_draws_the_chosen_images(shapes, tmp_path):
+    truth = Store.open(shapes).split("test")
+    path, chosen = write_graphs(tmp_path / "p.jsonl", [truth[3]]), [truth.image_ids[3], truth.image_ids[4]]
+    options = [f"predictions={path}", "task=sgcls", f"data.store={shapes}", f"examples.images=[{','.join(chosen)}]"]
+    evaluate(*options, "report=true", out=tmp_path)
+    text, _ = page(tmp_path)
+    assert re.findall("<figcaption>Image ([^<]*)", text)[:2] == chosen and "Drawn at random" not in text
