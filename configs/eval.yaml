@@ -1,13 +1,14 @@
 defaults:
   - common
   - detector
+  - input
   - data: null
   - _self_
 
 checkpoint: null  # a run directory; by default the newest finished run
-predictions: null  # or a file in the graph format, from any model; it needs `task` and `data.store`
+predictions: null  # or any model's graphs, in the graph format or Tang's custom_prediction.json; it needs `task` and `data.store`
 task: null  # predcls, sgcls or sgdet; by default each one that the run was trained for
-boxes: null  # for task=sgdet: a file of boxes in the graph format, in place of the detector's
+boxes: null  # for task=sgdet: in place of the detector's; the graph format, COCO results or YOLO text
 split: test
 run_dir: null  # for the output; by default the run's own directory, or a folder in it for other than plain test figures
 compare: null  # another run, or an evaluation's directory: gives the difference with its paired interval

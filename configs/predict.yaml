@@ -1,16 +1,19 @@
 defaults:
   - common
   - detector
+  - input
   - _self_
 
 checkpoint: null  # a run directory; by default the newest finished run
 images: null  # a picture, or a folder with its subfolders; a run with backbone=none needs none
-boxes: null  # a file in the graph format, matched by `file`; by default the detector finds boxes
+boxes: null  # the graph format, COCO or Ultralytics results, or YOLO text; by default the detector finds boxes
 run_dir: null  # for the output; by default a new folder in runs/
 resume: false  # go on in a run_dir that has graphs already, with the pictures that have none
 debias: 0  # from 0 to 1: favours rare predicates, by dividing each one's probability by its frequency to this power
 drawings: jpg  # jpg, png, svg, pdf or none
 top: 12  # relations in a drawing and on the page; graphs.jsonl has every pair
+label_studio: false  # also write the graphs as Label Studio's pre-annotations, with a labelling setup
+label_studio_url: null  # the address of the images' folder there; by default /data/local-files/?d=FOLDER
 
 hydra:
   help:

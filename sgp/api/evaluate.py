@@ -12,7 +12,10 @@ from tqdm import tqdm
 
 from sgp.api.config import Config
 from sgp.api.shared import AnyPath, import_modules, open_store, store_of
+from sgp.data.box_files import BoxFile
+from sgp.data.input_settings import InputSettings
 from sgp.data.store import Store
+from sgp.data.vocabularies import in_vocabulary
 from sgp.detection.proposals import DetectorSettings
 from sgp.engine.run_evaluator import EvalContext, RunEvaluator, evaluations_to_compare
 from sgp.engine.runs import Run, new_run_path, newest_finished_run
@@ -40,6 +43,7 @@ class EvalConfig:
     predictions: AnyPath | None
     task: Task | None
     boxes: AnyPath | None
+    input: InputSettings
     detector: DetectorSettings
     split: Literal["train", "val", "test"]
     run_dir: AnyPath | None
@@ -66,9 +70,8 @@ class WrittenEvaluation:
 def evaluate(config: Config) -> WrittenEvaluation | None:
     """Under torchrun, only process 0 has a result."""
     settings: EvalConfig = typed(EvalConfig, config, "")
-    for key in ("predictions", "boxes"):
-        if (path := getattr(settings, key)) and (not path.exists() or path.is_dir()):
-            raise SgpError(f"{key}={path} is not a file")
+    if (path := settings.predictions) and (not path.exists() or path.is_dir()):
+        raise SgpError(f"predictions={path} is not a file")
     import_modules(config)
     runtime = Runtime.configured(config["trainer"])
     if settings.predictions:
@@ -85,7 +88,9 @@ def _score_run(settings: EvalConfig, config: Config, runtime: Runtime) -> Writte
         wanted: Path | None = typed(Path | None, config["data"]["store"], "data.store")
         run = runtime.on_main(lambda: newest_finished_run(wanted))
         log.info("No checkpoint= was given, so the newest finished run is scored: %s", run.path)
-    context = _context(store_of(run, config["data"]), settings, config, runtime)
+    store = store_of(run, config["data"])
+    store = in_vocabulary(store, run.vocabulary, settings.split, drop_unknown=settings.input.drop_unknown)
+    context = _context(store, settings, config, runtime)
     tasks = [settings.task] if settings.task else run.tasks
     evaluator = RunEvaluator(run, context, tasks)
     writer = _writer(context, settings, tasks, settings.run_dir or evaluator.home)
@@ -115,7 +120,9 @@ def _score_file(path: Path, settings: EvalConfig, config: Config, runtime: Runti
     if not runtime.is_main:
         return None
     truth = context.store.split(settings.split)
-    graphs = tqdm(read_predictions(path, truth, task), task, len(truth), leave=False, unit="image", delay=1)
+    graphs = tqdm(
+        read_predictions(path, truth, task, settings.input), task, len(truth), leave=False, unit="image", delay=1
+    )
     source = Source(path.name, NOT_STATED, "the file's own" if task == Task.SGDET else ANNOTATED_BOXES)
     writer.score(task, source, of_graphs(graphs))
     writer.compare(others)
@@ -125,7 +132,8 @@ def _score_file(path: Path, settings: EvalConfig, config: Config, runtime: Runti
 def _context(store: Store, settings: EvalConfig, config: Config, runtime: Runtime) -> EvalContext:
     batch_size: int = typed(PositiveInt, config["trainer"]["batch_size"], "trainer.batch_size")
     protocol = Protocol.of(store, settings.split, settings.debias)
-    return EvalContext(store, protocol, runtime, batch_size, settings.detector, settings.boxes)
+    boxes = BoxFile(settings.boxes, settings.input) if settings.boxes else None
+    return EvalContext(store, protocol, runtime, batch_size, settings.detector, boxes)
 
 
 def _writer(context: EvalContext, settings: EvalConfig, tasks: Sequence[Task], out: Path) -> EvaluationWriter:

@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from sgp.data.box_frames import FrameCheck, to_pixels
@@ -71,11 +72,15 @@ class BoxFile:
             given[file] = to_pixels(replace(graphs[key], file=graphs[key].file or file), frame, size)
         return given
 
+    def is_made_of(self, path: Path) -> bool:
+        """Whether a file that lies among the images holds these boxes."""
+        return path.resolve() == self.path.resolve() or (path.suffix == ".txt" and self._is_yolo)
+
     @property
     def _frame(self) -> str:
         return self.settings.frame or ("fractions" if self._is_yolo else "pixels")
 
-    @property
+    @cached_property
     def _is_yolo(self) -> bool:
         return self.path.is_dir() or (self.path.suffix.lower() == ".txt" and not self._begins_with(b"{"))
 
@@ -143,7 +148,7 @@ def _match_lines(lines: Collection[str], paths: Mapping[str, Path]) -> dict[str,
 
 
 def _match_stems(detections: Detections, paths: Mapping[str, Path]) -> dict[str, str]:
-    """Each image's key in `detections`. Other files than images, such as YOLO text beside them, get none."""
+    """Each image's key in `detections`. Other files than images get none."""
     images = [file for file in paths if file.lower().endswith(IMAGE_SUFFIXES)]
     if not detections.files:
         return _by_stem(detections.tables, images)

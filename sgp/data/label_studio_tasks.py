@@ -1,12 +1,16 @@
 """Predicted graphs as Label Studio's pre-annotations, with the labelling setup that they need."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
+from sgp.data.graph_file import read_graphs
+from sgp.data.images import image_size
 from sgp.data.readers.label_studio_images import LOCAL_FILES
+from sgp.errors import SgpError
 from sgp.files import write_json, write_text
 from sgp.graph import UNKNOWN, SceneGraph, Vocabulary
 
@@ -18,6 +22,27 @@ def local_files_url(images: Path) -> str:
     """The address of a folder of images that lies directly in Label Studio's document root."""
     folder = images.absolute() if images.is_dir() else images.absolute().parent
     return f"{LOCAL_FILES}{quote(folder.name or folder.resolve().name)}/"
+
+
+def check_request(images: Path | None, folder: Path | None) -> None:
+    """Before any work: refuse `label_studio=true` without images, or where it would replace a file in `folder`."""
+    if images is None:
+        raise SgpError("label_studio=true needs images=, since Label Studio's boxes are percentages of an image")
+    if folder and (found := [name for name in (TASKS, SETUP) if (folder / name).exists()]):
+        raise SgpError(f"{folder} has {found[0]} already: choose another run_dir")
+
+
+def write_beside(
+    path: Path, images: Mapping[str, Path], vocabulary: Vocabulary, url: str, top: int | None, min_score: float = 0
+) -> list[str]:
+    """Write the tasks for a file of graphs, whose `images` are given by `file`. Gives the new files' names."""
+    graphs = (
+        replace(graph, size=image_size(images[graph.file], upright=True))
+        for _, graph in read_graphs(path, vocabulary)
+        if graph.file in images
+    )
+    write_tasks(path.parent, graphs, vocabulary, url, top, min_score)
+    return [TASKS, SETUP]
 
 
 def write_tasks(

@@ -3,15 +3,15 @@
 import logging
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from sgp.batch import Batch
+from sgp.data.box_files import BoxFile
 from sgp.data.boxes import Boxes
-from sgp.data.graph_file import line_error, read_graphs
 from sgp.data.loader import Loader
 from sgp.data.sampling import in_order
 from sgp.data.store import Store
@@ -21,14 +21,14 @@ from sgp.engine.features import SplitInputs, check_vocabulary
 from sgp.engine.runs import Run, is_run
 from sgp.engine.runtime import Runtime
 from sgp.engine.scoring import map_batches
-from sgp.errors import SgpError, first_few
+from sgp.errors import SgpError
 from sgp.evaluation.diagnostics import BatchPrediction, observe
 from sgp.evaluation.evaluator import evaluate
 from sgp.evaluation.metrics.open_images import predicates_per_pair
 from sgp.evaluation.ranking import debias, rank
 from sgp.evaluation.saved import ANNOTATED_BOXES, Protocol, Source, TaskEvaluation, load_evaluations
 from sgp.files import digest, digest_tensors
-from sgp.graph import UNKNOWN, Floats, Graphs, Ints, SceneGraph, Task
+from sgp.graph import UNKNOWN, Floats, Ints, SceneGraph, Task
 from sgp.models.backbones.pretraining import pretraining_of
 from sgp.models.base import Model
 from sgp.models.inputs import complete, with_box_scores
@@ -45,7 +45,7 @@ class EvalContext:
     runtime: Runtime
     batch_size: int
     detector: DetectorSettings
-    boxes: Path | None  # for SGDet, in place of the detector's
+    boxes: BoxFile | None  # for SGDet, in place of the detector's
 
 
 def can_score(run: Run, task: Task) -> bool:
@@ -81,7 +81,11 @@ class RunEvaluator:
             parts.append(f"debias-{protocol.debias:g}")
         if self.run.which == "last":
             parts.append("last")
-        return self.run.path if parts == ["test"] else self.run.path / "-".join(["eval", *parts])
+        home = self.run.path if parts == ["test"] else self.run.path / "-".join(["eval", *parts])
+        saved = load_evaluations(home).values() if store.path.stem in parts[1:] else ()
+        if any(not protocol.has_truth_of(each.summary.protocol) for each in saved):  # another store of that name
+            return home.with_name(f"{home.name}-{store.fingerprint[:8]}")
+        return home
 
     def source(self, task: Task) -> Source:
         boxes, backbone = self.context.boxes, self.model.backbone
@@ -92,7 +96,7 @@ class RunEvaluator:
         return Source(
             self.run.model_name,
             self.run.backbone_name,
-            ANNOTATED_BOXES if task != Task.SGDET else f"the file {boxes.name}" if boxes else str(self.box_finder),
+            ANNOTATED_BOXES if task != Task.SGDET else f"the file {boxes.path.name}" if boxes else str(self.box_finder),
             weights_digest(self.model, self.context.store.fingerprint),
             pretraining=" ".join(f"The {role} was pretrained on {each.data}." for role, each in seen.items()),
             may_have_seen_test=any(each.may_include_visual_genome for each in seen.values()),
@@ -133,7 +137,9 @@ class RunEvaluator:
             boxes = self.box_finder.in_split(store, split)
         else:
             truth = store.split(split)
-            given = _read_boxes(self.context.boxes, truth)
+            given = self.context.boxes.for_split(truth)
+            if any((graph.labels != UNKNOWN).any() for graph in given.values()):
+                log.info("The labels of boxes= are kept as they are; the run names only the boxes without one")
             empty = SceneGraph(truth.vocabulary, truth.boxes[:0], truth.labels[:0], truth.relations[:0])
             boxes, present = (
                 Boxes.of(truth.vocabulary, [given.get(index, empty) for index in range(len(truth))]),
@@ -189,25 +195,3 @@ def _saved(directory: Path, protocol: Protocol, tasks: Sequence[Task]) -> dict[T
     if not (shared := {task: saved[task] for task in tasks if task in saved}):
         raise SgpError(f"compare={directory} has no {' or '.join(tasks)} metrics; it has: {', '.join(saved)}")
     return shared
-
-
-def _read_boxes(path: Path, truth: Graphs) -> dict[int, SceneGraph]:
-    """The file's graphs by their images' indices in the split."""
-    index = {image_id: position for position, image_id in enumerate(truth.image_ids)}
-    lines: dict[str, int] = {}
-    given = {}
-    for number, graph in read_graphs(path, truth.vocabulary, relations=False):
-        if not graph.image_id:
-            raise line_error(path, number, "image_id is missing")
-        if lines.setdefault(graph.image_id, number) != number:
-            raise line_error(path, number, f"image {graph.image_id} is repeated from line {lines[graph.image_id]}")
-        if (position := index.get(graph.image_id)) is not None:
-            given[position] = replace(graph, size=truth[position].size)
-    if not given:
-        raise SgpError(
-            f"{path} has boxes for none of the split's images: its ids are {first_few(lines, 3) or 'none'}, and the "
-            f"split's are {first_few(index, 3)}"
-        )
-    if any((graph.labels != UNKNOWN).any() for graph in given.values()):
-        log.info("The labels in %s are kept as they are; the run names only the boxes without one", path)
-    return given

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.commands import sgp
-from tests.data.sources import events, notes, preprocess
+from tests.data.sources import edited, events, notes, preprocess
 
 BOXES = [[40, 20, 80, 60], [20, 60, 140, 110], [150, 70, 180, 100]]
 TRIPLES = [("kettle", "on", "stove"), ("mug", "beside", "stove")]
@@ -147,3 +147,45 @@ def test_reltrs_placeholder_is_dropped(case):
     assert {graph.image_id: graph.triples() for graph in graphs(store)} == dict.fromkeys("134", TRIPLES) | {"2": []}
     assert events(store)["placeholder relations [0, 0, 0] (dropped)"] == 1
     assert store.vocabulary.predicates[1:] == ("on", "beside")
+
+
+@pytest.mark.parametrize(("name", "scores"), [("boxes-coco-results", [0.9, 0.8, 0.002]), ("boxes-yolo-txt", [1, 1, 1])])
+def test_a_detectors_output_gives_the_boxes_to_predict_on(case, name, scores):
+    assert case(name, "drawings=none", "label_studio=true").status == 0
+    graph = json.loads(Path("graphs/graphs.jsonl").read_text())
+    entities = [
+        {"box": b, "label": n, "score": pytest.approx(s)}
+        for b, n, s in zip(BOXES, ("kettle", "stove", "mug"), scores, strict=True)
+    ]
+    assert (graph["file"], graph["entities"]) == ("7.png", entities)
+    [task] = json.loads(Path("graphs/label_studio.json").read_text())
+    assert task["data"]["image"] == "/data/local-files/?d=photos/7.png"
+    assert task["predictions"][0]["result"][0]["value"]["x"] == 20
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("format-tang-predictions", ()), ("eval-boxes-in-resized-frame", ("input.frame=600x1000",))]
+)
+def test_predictions_in_a_resized_image_are_scaled_back(case, name, options):
+    assert case(name, *options).status == 0
+    assert json.loads(Path("scores/metrics.json").read_text())["sgdet"]["R@20"] == 100
+
+
+def test_a_run_is_scored_on_stores_with_its_classes_in_another_order_or_fewer(case):
+    assert case("eval-other-order").status == 0
+    with edited(Path("later/test/_annotations.coco.json")) as file:
+        del file["rel_categories"][0], file["rel_annotations"][1], file["categories"][0], file["annotations"][2]
+    sgp("preprocess", "data=coco", "data.root=later", "data.store=fewer/later.h5", "report=false")
+    sgp("eval", "checkpoint=run", "data.store=fewer/later.h5", "report=false", "logger=none")
+    results = [
+        json.loads((folder / "metrics.json").read_text()) for folder in sorted(Path("run").glob("eval-test-later*"))
+    ]
+    assert [(each["predcls"]["R@20"], each["predcls"]["mR@20"]) for each in results] == [(100, 100)] * 2
+    assert [each["protocol"]["predicates"] for each in results] == [2, 1]
+
+
+def test_a_detectors_output_gives_the_boxes_of_sgdet(case):
+    case("boxes-yolo-txt", "drawings=none")
+    Path("labels/7.txt").rename("labels/4.txt")
+    sgp("eval", "checkpoint=run", "task=sgdet", "boxes=labels", "report=false", "logger=none")
+    assert json.loads(Path("run/metrics.json").read_text())["sgdet"]["R@20"] == 100

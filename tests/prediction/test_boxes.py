@@ -60,7 +60,7 @@ def test_the_true_boxes_give_what_evaluation_exports(run, debias, request, predi
         ([line(None)], "line 1: file is missing"),
         ([line("a.png", [[30, 30, 10, 10]])], "which is not [x1, y1, x2, y2]"),
         ([line("a.png", [[0, 0, 5, 5]] * 501)], "past the limit of 500 boxes"),
-        ([line("other.png")], "its files are other.png, and the pictures are a.png"),
+        ([line("other.png")], "its files are other.png, and the images are a.png"),
         ([], "is empty"),
     ],
 )
