@@ -1,6 +1,5 @@
 """A whole split, on a file's boxes or the detector's."""
 
-
 import numpy as np
 import pytest
 
