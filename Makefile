@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: help demo test lint preprocess reproduce benchmark
+.PHONY: help demo photos test lint preprocess reproduce benchmark
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -16,6 +16,9 @@ demo: $(READY) ## Generated scenes, a baseline and GPI, to a table and a report
 	$(BIN)/sgp preprocess data=shapes
 	$(BIN)/sgp reproduce data=shapes backbone=tiny 'rows=[gpi_linguistic]' trainer.epochs=8 run_dir=runs/demo
 	@cat runs/demo/gpi_linguistic/seed-0/tables.md
+
+photos: $(READY) ## Scene graphs for the photographs in IMAGES=DIR, with no data set
+	$(BIN)/sgp photos "images=$$IMAGES" $(ARGS)
 
 test: $(READY) ## Run the tests
 	$(BIN)/pytest -n 2 $(ARGS)

@@ -44,7 +44,9 @@ def _relation_model(config: Config, folder: Path) -> Path:
         log.info("Training a relation model on the annotations of VRD (Lu et al., 2016), once, in %s", run)
         url, size = config["vrd"]["url"].rstrip("/"), VRD_BYTES / len(config["vrd"]["sha256"])
         remotes = {
-            f"{name}.json": typed(Remote, {"urls": f"{url}/{name}.json", "checksums": f"sha256:{checksum}", "size": size}, "vrd")
+            f"{name}.json": typed(
+                Remote, {"urls": f"{url}/{name}.json", "checksums": f"sha256:{checksum}", "size": size}, "vrd"
+            )
             for name, checksum in config["vrd"]["sha256"].items()
         }
         fetch(remotes, folder / "vrd")

@@ -151,5 +151,4 @@ def _is_scored(path: Path, home: Path) -> bool:
 
 def _score(job: Config, split: str, home: Path, compare: Path | None, *, report: bool) -> None:
     config = config_merge.with_runtime_of(job, compose("eval", [f"split={split}", f"report={report}"]))
-    config["detector"] = job["detector"] | {"source": None}  # the run's own, with the settings that it was trained on
     evaluate(config | {"checkpoint": job["run_dir"], "compare": compare and str(compare), "run_dir": str(home)})

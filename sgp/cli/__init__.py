@@ -5,8 +5,9 @@ import sys
 from sgp.version import VERSION
 
 COMMANDS = {
+    "photos": "make scene graphs for a folder of photographs, with no data set",
     "preprocess": "turn a data set into a store",
-    "train": "train a baseline or a context model",
+    "train": "train a model or a detector",
     "eval": "score a run or a prediction file",
     "predict": "make scene graphs for your own photographs",
     "reproduce": "train and score every model, into one table",

@@ -1,7 +1,7 @@
 """From a detector's raw candidates to the boxes that a relation model is given."""
 
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import asdict, dataclass, replace
+from typing import Annotated, Self
 
 import torch
 from pydantic import ConfigDict, Field, with_config
@@ -16,14 +16,24 @@ MAX_SIDE = 2048
 @with_config(ConfigDict(extra="forbid"))
 @dataclass(frozen=True)
 class DetectorSettings:
-    """`configs/detector.yaml` explains each of these, and has the same defaults."""
+    """`configs/detector.yaml` explains each of these, and has the same defaults. None leaves a setting open."""
 
     source: str | None = None
     revision: str | None = None
     size: Annotated[int, Field(ge=32, le=MAX_SIDE)] | None = 480
     threshold: Fraction | None = None
-    overlap: Annotated[float, Field(gt=0, le=1)] = 0.5
-    max_boxes: Annotated[int, Field(ge=1, le=MAX_BOXES)] = 30
+    overlap: Annotated[float, Field(gt=0, le=1)] | None = None
+    max_boxes: Annotated[int, Field(ge=1, le=MAX_BOXES)] | None = None
+    relabel: bool | None = None
+
+    def with_defaults(self, other: "DetectorSettings") -> Self:
+        """These settings, with those of `other` wherever they are open."""
+        return replace(
+            self, **{key: value for key, value in asdict(other).items() if key != "size" and getattr(self, key) is None}
+        )
+
+
+DEFAULTS = DetectorSettings(overlap=0.5, max_boxes=30)
 
 
 def select_boxes(
@@ -35,6 +45,7 @@ def select_boxes(
     """
     from torchvision.ops import batched_nms  # slow to import
 
+    settings = settings.with_defaults(DEFAULTS)
     boxes = boxes.clamp(min=0).minimum(boxes.new_tensor(size * 2))
     rows = torch.nonzero((boxes[:, 2:] > boxes[:, :2]).all(1) & (scores > threshold))[:, 0]
     rows = rows[batched_nms(boxes[rows], scores[rows], groups[rows], settings.overlap)[: settings.max_boxes]]

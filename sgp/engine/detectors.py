@@ -20,7 +20,7 @@ from sgp.data.loader import prefetch
 from sgp.data.sampling import BatchIndices
 from sgp.data.store import Store
 from sgp.detection.closed_set import ClosedSetDetector
-from sgp.detection.proposals import DetectorSettings, select_boxes
+from sgp.detection.proposals import DEFAULTS, DetectorSettings, select_boxes
 from sgp.engine.features import SIZE_KEY, SplitInputs
 from sgp.engine.runs import RECORD, Run
 from sgp.engine.runtime import Runtime
@@ -69,16 +69,23 @@ def load_detector(settings: DetectorSettings, vocabulary: Vocabulary) -> Detecto
 
 @dataclass
 class BoxFinder:
-    """Finds boxes for `model`: with `settings.source`, else with its own detector, else with `default_source`."""
+    """Finds boxes for `model`: with `settings.source`, else with its own detector, else with `of_run.source`.
+
+    `of_run` has the settings that the run was trained with. They fill those that `settings` leaves open.
+    """
 
     model: Model
     settings: DetectorSettings
     runtime: Runtime
-    default_source: str | None = None
+    of_run: DetectorSettings
 
     def __post_init__(self) -> None:
-        if self.settings.source is None and self.model.detector is None:
-            self.settings = replace(self.settings, source=self.default_source)
+        if self.settings.source is None:
+            of_run = self.of_run if self.model.detector is None else replace(self.of_run, source=None)
+            self.settings = self.settings.with_defaults(of_run)
+        self.settings = self.settings.with_defaults(DEFAULTS)
+        if self.settings.relabel and self.model.backbone is None:
+            raise SgpError("detector.relabel=true needs a run that looks at pixels, and this one has backbone=none")
 
     @cached_property
     def detector(self) -> Detector | ClosedSetDetector:
@@ -163,6 +170,8 @@ class BoxFinder:
         for unit_boxes, classes, probabilities, size in zip(*candidates, map(tuple, sizes), strict=True):
             labels = self._label_of_class[classes]
             scores = (probabilities.float() ** SCORE_POWER) * (labels != UNKNOWN)
+            if self.settings.relabel:  # then two labels for one object would become two equal boxes
+                labels = torch.full_like(labels, UNKNOWN)
             pixels = unit_boxes.float() * torch.tensor(size * 2)
             rows, boxes = select_boxes(pixels, scores, labels, size, self.settings.threshold or 0, self.settings)
             columns = boxes.numpy(), labels[rows].numpy(), np.empty((0, 3), np.int64), scores[rows].numpy()

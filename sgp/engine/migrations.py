@@ -44,7 +44,7 @@ RENAMED: dict[type[Model], dict[str, str]] = {
 def record_from_v1(content: dict[str, Any]) -> dict[str, Any]:
     """The content of run.json."""
     renamed = {"model" if key == "blueprint" else key: value for key, value in content.items()}
-    return renamed | {"default_detector": DETR}
+    return renamed | {"detector": {"source": DETR}}
 
 
 def config_from_v1(config: dict[str, Any]) -> dict[str, Any]:

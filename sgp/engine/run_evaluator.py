@@ -62,7 +62,7 @@ class RunEvaluator:
             raise SgpError(f"{run.path} {kind}, so it gives {' and '.join(run.tasks)} only, and not {beyond[0]}")
         self.run, self.context = run, context
         self.model = context.runtime.place(run.load_model())
-        self.box_finder = BoxFinder(self.model, context.detector, context.runtime, run.record.default_detector)
+        self.box_finder = BoxFinder(self.model, context.detector, context.runtime, run.record.detector)
         check_vocabulary(self.model, context.store)
         if run.which == "best" and context.runtime.is_main:
             if not run.record.finished:

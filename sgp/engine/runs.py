@@ -15,6 +15,7 @@ from zipfile import BadZipFile, ZipFile
 import torch
 import yaml
 
+from sgp.detection.proposals import DetectorSettings
 from sgp.engine import migrations
 from sgp.errors import SgpError
 from sgp.files import atomic, read_json, write_json, write_text
@@ -69,7 +70,7 @@ class RunRecord:
     val: dict[str, float] = field(default_factory=dict)  # the best checkpoint's metrics
     parameters: int | None = None  # those that it trained
     training_seconds: float | None = None
-    default_detector: str = OWL_VIT  # for a model without one of its own
+    detector: DetectorSettings = field(default_factory=lambda: DetectorSettings(OWL_VIT))  # see `BoxFinder`
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ class Pipeline:
 
     def __init__(self, run: Run, detector: DetectorSettings, runtime: Runtime) -> None:
         self.model, self.device = runtime.place(run.load_model()), runtime.device
-        self.box_finder = BoxFinder(self.model, detector, runtime, run.record.default_detector)
+        self.box_finder = BoxFinder(self.model, detector, runtime, run.record.detector)
         self._misfits = 0
 
     def check(self, given: SceneGraph | None) -> None:

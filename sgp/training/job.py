@@ -18,7 +18,7 @@ from sgp.detection.matcher import with_true_relations
 from sgp.detection.proposals import DetectorSettings
 from sgp.engine.detectors import BoxFinder
 from sgp.engine.features import SplitInputs, check_vocabulary
-from sgp.engine.runs import RECORD, Run, RunRecord, holds_work
+from sgp.engine.runs import OWL_VIT, RECORD, Run, RunRecord, holds_work
 from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
 from sgp.graph import Task
@@ -61,7 +61,7 @@ def fit(job: Job, runtime: Runtime) -> Run:
         runtime.place(model).criterion = job.loss(ClassCounts.of(train_graphs, runtime.device))
         check_settings(replace(job, model=run.record.model), runtime)
         log.info("Training %s (backbone %s) on %s, in %s", run.model_name, run.backbone_name, runtime.device, run.path)
-        loaders, validation = _data(job, model, runtime)
+        loaders, validation = _data(job, run, model, runtime)
 
         run = runtime.on_main(lambda: run.write(job.config))
         names = {"group": run.group, "run_id": run.record.id}
@@ -81,9 +81,9 @@ def fit(job: Job, runtime: Runtime) -> Run:
     return run
 
 
-def _data(job: Job, model: Model, runtime: Runtime) -> tuple[list[Loader], Validation]:
+def _data(job: Job, run: Run, model: Model, runtime: Runtime) -> tuple[list[Loader], Validation]:
     """What each epoch trains on: annotated boxes and, for a model with a detector, detected ones too."""
-    store, finder = job.store, BoxFinder(model, replace(job.boxes, source=None), runtime)
+    store, finder = job.store, BoxFinder(model, DetectorSettings(), runtime, run.record.detector)
 
     def loader(split: str, detected: bool) -> Loader:
         boxes = with_true_relations(finder.in_split(store, split), store.split(split)) if detected else None
@@ -133,7 +133,8 @@ def _begin(job: Job, runtime: Runtime) -> tuple[Run, Model]:
     record = RunRecord(
         spec, store.vocabulary, str(store.path.resolve()), store.fingerprint, words.source if words else None
     )
-    return Run(job.path, record), model
+    boxes = job.boxes.with_defaults(job.baseline.record.detector) if job.baseline else job.boxes
+    return Run(job.path, replace(record, detector=replace(boxes, source=OWL_VIT, revision=None))), model
 
 
 def _counterpart(old: Model, new: Model) -> Model:

@@ -46,7 +46,7 @@ def test_one_run_serves_all_three_tasks_without_its_detectors_directory(shapes, 
     baseline = package.train(*keys, model="baseline", run_dir=tmp_path / "baseline")
     run = package.train(*keys, model="gpi_neighbor_attention", baseline=baseline, run_dir=tmp_path / "gpi")
     shutil.rmtree(copy)
-    metrics = package.evaluate(checkpoint=run, split="val", detector={"max_boxes": 10}, **QUIET)
+    metrics = package.evaluate(checkpoint=run, split="val", **QUIET)
     for task in ("predcls", "sgcls", "sgdet"):
         assert (
             metrics[task]["ng-R@100"] == pytest.approx(run.record.val[f"{task}/ng-R@100"])
@@ -114,9 +114,16 @@ def test_a_run_without_pixels_works_with_any_detector(shapes, detector_run, owl,
     assert found["sgdet"]["ng-R@100"] > 0
 
 
+def test_a_run_can_label_its_detectors_boxes_anew(sgdet_run, image):
+    graph = package.load(sgdet_run, device="cpu", detector={"relabel": True}).predict(image)
+    given = package.load(sgdet_run, device="cpu").predict(image, graph.boxes)
+    assert len(graph.boxes) == 10 and graph.labels.tolist() == given.labels.tolist()
+    assert (graph.label_scores < given.label_scores).all()
+
+
 def test_new_runs_default_to_owl_vit_and_released_ones_keep_detr(baseline_run):
-    assert Run.open(baseline_run).record.default_detector == OWL_VIT
-    assert Run.open(ROOT / "tests/released/3c22fb4/baseline").record.default_detector == "facebook/detr-resnet-50"
+    assert Run.open(baseline_run).record.detector.source == OWL_VIT
+    assert Run.open(ROOT / "tests/released/3c22fb4/baseline").record.detector.source == "facebook/detr-resnet-50"
 
 
 def test_a_closed_set_detectors_names_are_evidence_and_unknown_things_are_left_out(baseline_run, image, tmp_path):
