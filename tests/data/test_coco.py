@@ -214,6 +214,17 @@ def test_boxes_in_another_format_stop_preprocessing_and_a_key_reads_them(box_for
     assert preprocess("coco", "own", f"data.box_format={box_format}").split("test").boxes.tolist() == boxes
 
 
+def test_corners_that_are_read_as_sizes_are_caught_although_most_stay_in_the_image():
+    file = coco_file(range(4))
+    for annotation, corners in zip(file["annotations"], BOXES * 4, strict=True):
+        annotation["bbox"] = [4, 4, 20, 20] if corners == BOXES[1] else corners
+    write_json(TRAIN, file)
+    assert "4 of 12 boxes reach outside" in failure("coco", "own")
+    with edited(TRAIN) as file:
+        file["annotations"][0]["bbox"] = [30, 5, 10, 10]  # no two corners, so the others are just faulty
+    assert "4 of 12 boxes reach outside" in notes(preprocess("coco", "own"))
+
+
 def test_relations_that_cite_positions_stop_preprocessing_and_a_key_reads_them():
     file = coco_file([1, 2])
     for row in file["rel_annotations"]:

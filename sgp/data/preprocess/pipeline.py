@@ -53,10 +53,10 @@ def preprocess(reader: Callable[..., Source], data: Mapping[str, Any], seed: int
 
 def _repaired(read: dict[str, Graphs], source: Source, options: ReaderOptions) -> dict[str, Graphs]:
     splits = {name: sanitize(graphs, name, options.stats, source.advice) for name, graphs in read.items()}
-    check_boxes(read, options, source.advice)
+    check_boxes(read, source, options)
     check_relations(splits, options)
     if not any(len(graphs.relations) for graphs in splits.values()):
-        boxes = sum(len(graphs.boxes) for graphs in splits.values())
+        boxes = sum((options.stats.read or count(read))["boxes"].values())
         raise SgpError(f"{source.origin.title} has {boxes:,} boxes but no relations; {source.advice.no_relations}")
     return splits
 

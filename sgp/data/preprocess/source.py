@@ -65,6 +65,7 @@ class Source:
     images: Path | None = None
     captions: Callable[[Set[str]], Iterable[str]] = lambda image_ids: ()  # streams those of the given images
     advice: Advice = field(default_factory=Advice)
+    may_be_corners: bool = False  # the boxes were read as sizes, but every one would be valid as two corners
 
 
 def folder(path: Path | None, key: str) -> Path:

@@ -9,7 +9,7 @@ import numpy as np
 
 from sgp.data.preprocess.image_sizes import locate, measure
 from sgp.data.preprocess.layouts import SPLIT_NAMES
-from sgp.data.preprocess.misreading import stop_unless_forced
+from sgp.data.preprocess.misreading import stop_unless_forced, valid_as_corners
 from sgp.data.preprocess.sanitize import MISSING_BOX
 from sgp.data.preprocess.source import Advice, PreprocessStats, ReaderOptions, Source, folder
 from sgp.data.readers.coco_layouts import NEEDS, Part, find_files, maelic_parts, names_by_id, reltr_parts
@@ -56,7 +56,10 @@ def read(
     splits = {split: _located(splits, split, part.path, images, is_reltr=is_reltr) for split, part in parts.items()}
     upright = not is_reltr if upright is None else upright  # RelTR's files hold Visual Genome's boxes
     splits, image_folder = measure(splits, images, stats, upright=upright)
-    return Source(splits, Origin("coco", root.resolve().name, upright=upright), image_folder, advice=ADVICE)
+    numbers = np.reshape([box["bbox"] for part in parts.values() for box in part.coco.dataset["annotations"]], (-1, 4))
+    may_be_corners = box_format != "xyxy" and valid_as_corners(numbers)
+    origin = Origin("coco", root.resolve().name, upright=upright)
+    return Source(splits, origin, image_folder, advice=ADVICE, may_be_corners=may_be_corners)
 
 
 def _names(tables: Iterable[Mapping[str, str]]) -> list[str]:

@@ -66,7 +66,7 @@ def read(
     test_ids = [rows.image_ids[row] for row in np.flatnonzero(members["test"]).tolist()]
     comparable = _is_released(splits, test_ids, stats) and box_format == "cxcywh_1024"
     origin = Origin("vg150", "VG150" if comparable else "VG150-like", box_units=units, comparable=comparable)
-    return Source(with_val(splits, val, options), origin, images, folder.captions, ADVICE)
+    return Source(with_val(splits, val, options), origin, images, folder.captions, ADVICE, columns.may_be_corners)
 
 
 def keep_related(rows: Graphs, members: dict[str, np.ndarray], stats: PreprocessStats) -> dict[str, Graphs]:

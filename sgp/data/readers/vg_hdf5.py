@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import h5py
 import numpy as np
 
-from sgp.data.preprocess.misreading import stop_unless_forced
+from sgp.data.preprocess.misreading import stop_unless_forced, valid_as_corners
 from sgp.data.preprocess.source import Advice, ReaderOptions
 from sgp.data.preprocess.splits import run_rows
 from sgp.errors import SgpError
@@ -27,6 +27,7 @@ BoxFormat = Literal["cxcywh_1024", "xyxy", "xywh"]
 class Columns(NamedTuple):
     graphs: dict[str, Any]  # the fields of `Graphs` that hold boxes and relations
     split: Ints  # [G] each row's split code
+    may_be_corners: bool
 
 
 def read_columns(
@@ -66,7 +67,7 @@ def read_columns(
         "relation_starts": starts(relation_counts),
         "relations": np.column_stack([ends, predicates]),
     }
-    return Columns(graphs, split)
+    return Columns(graphs, split, box_format != "xyxy" and valid_as_corners(boxes))
 
 
 def _corners(boxes: Floats, box_format: BoxFormat) -> Floats:
