@@ -21,9 +21,21 @@ if TYPE_CHECKING:
     from sgp.engine.runs import Run
     from sgp.evaluation.graph_evaluator import GraphEvaluator as Evaluator
     from sgp.inference.predictor import Predictor
+    from sgp.inference.search.results import SearchResults
 
 __version__ = VERSION
-__all__ = ["Evaluator", "Predictor", "SceneGraph", "SgpError", "__version__", "evaluate", "load", "preprocess", "train"]
+__all__ = [
+    "Evaluator",
+    "Predictor",
+    "SceneGraph",
+    "SgpError",
+    "__version__",
+    "evaluate",
+    "load",
+    "preprocess",
+    "search",
+    "train",
+]
 
 # Imported on first use, as is everything below that needs torch, so that `import sgp` is quick.
 _LATE = {
@@ -61,6 +73,18 @@ def evaluate(*overrides: str, **keys: Any) -> dict[str, Any]:
 
     written = evaluate(compose("eval", overrides_of(overrides, keys)))
     return written.metrics if written else {}
+
+
+def search(graphs: str | PathLike[str], query: str, **keys: Any) -> "SearchResults":
+    """What `sgp search` does; its other keys are keywords. The result is a list of matches, and prints as a table.
+
+    for match in sgp.search("out", "person ride bike, person wear helmet", top=5):
+        print(match.file, match.score)
+    """
+    from sgp.api.config import compose, overrides_of
+    from sgp.api.search import search
+
+    return search(compose("search", overrides_of((), {"graphs": graphs, "query": query, **keys})))
 
 
 def load(run: str | PathLike[str], *, device: str = "auto", detector: Mapping[str, Any] | None = None) -> "Predictor":

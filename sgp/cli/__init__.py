@@ -9,7 +9,8 @@ COMMANDS = {
     "preprocess": "turn a data set into a store",
     "train": "train a model or a detector",
     "eval": "score a run or a prediction file",
-    "predict": "make scene graphs for your own photographs",
+    "predict": "make scene graphs for your own images",
+    "search": "find images by a pattern of triples, or by a sentence",
     "reproduce": "train and score every model, into one table",
 }
 

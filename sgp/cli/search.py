@@ -1,0 +1,17 @@
+"""`sgp search`"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from sgp.api.config import Config
+from sgp.api.search import search
+from sgp.inference.search.results import CSV, PAGE
+
+
+def run(config: Config, overrides: Sequence[str]) -> None:
+    results = search(config)
+    print(results)
+    if config["run_dir"] is not None:
+        print(f"Wrote {CSV} and {PAGE}. Next, open {Path(str(config['run_dir']), PAGE)}")
+    elif results:
+        print("Next, add run_dir=OUT to see the images on a page and to get the list as CSV")
