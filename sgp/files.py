@@ -12,10 +12,23 @@ from sgp.errors import SgpError
 
 
 @contextmanager
+def writing(path: Path, advice: str) -> Iterator[None]:
+    """Turns a full disk or a read-only folder into one line, which ends with `advice`."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        cause = error if isinstance(error, OSError) else error.__context__  # torch.save wraps it
+        if not isinstance(cause, OSError):
+            raise
+        raise SgpError(f"cannot write {path} ({cause.strerror or cause}): {advice}") from error
+
+
+@contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` once the block has succeeded."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    scratch.unlink(missing_ok=True)  # it could be a link
     try:
         yield scratch
         with scratch.open("rb+") as file:

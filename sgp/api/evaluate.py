@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import FiniteFloat, NonNegativeInt, PositiveInt
-from tqdm import tqdm
 
 from sgp.api.config import Config
 from sgp.api.shared import AnyPath, import_modules, open_store, store_of
@@ -28,6 +27,7 @@ from sgp.evaluation.predictions import read_predictions
 from sgp.evaluation.saved import ANNOTATED_BOXES, Protocol, Source, per_predicate
 from sgp.files import read_json
 from sgp.graph import Task
+from sgp.progress import tqdm
 from sgp.reporting.evaluation_writer import EvaluationWriter
 from sgp.settings import typed
 from sgp.training.logger import Logger, LoggerSettings

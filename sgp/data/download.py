@@ -16,10 +16,10 @@ import h5py
 import requests
 from filelock import FileLock
 from pydantic import BaseModel, BeforeValidator, Field, NonNegativeFloat
-from tqdm import tqdm
 
 from sgp.errors import SgpError
 from sgp.files import read_json
+from sgp.progress import tqdm
 
 log = logging.getLogger(__name__)
 

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
-from tqdm import tqdm
 
 from sgp.data.boxes import Boxes
 from sgp.evaluation.matching import MIN_IOU, iou
 from sgp.graph import UNKNOWN, Graphs, Ints, SceneGraph, starts
+from sgp.progress import tqdm
 
 
 def with_true_relations(detected: Boxes, truth: Graphs) -> Boxes:

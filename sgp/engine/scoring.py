@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import torch
-from tqdm import tqdm
 
 from sgp.data.sampling import BatchIndices
 from sgp.engine.runtime import Runtime, out_of_memory_advice
 from sgp.graph import Ints, Task
+from sgp.progress import tqdm
 
 A = TypeVar("A")
 B = TypeVar("B")

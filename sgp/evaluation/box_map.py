@@ -6,9 +6,9 @@ import io
 import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from tqdm import tqdm
 
 from sgp.graph import Floats
+from sgp.progress import tqdm
 
 
 def box_map50(truth: Floats, detections: Floats) -> float:

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from sgp.errors import SgpError
-from sgp.evaluation.output_folder import OutputFolder
 from sgp.evaluation.saved import METRICS_FILE, Protocol, TaskEvaluation, load_evaluations, recalls_name
 from sgp.graph import Task
+from sgp.output_folder import OutputFolder
 
 REPORT, TABLES = "report.html", "tables"
 ALWAYS_WRITTEN = (METRICS_FILE, f"{TABLES}.md", f"{TABLES}.tex", *map(recalls_name, Task))

@@ -8,7 +8,6 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import normalize
-from tqdm import tqdm
 
 from sgp.batch import Batch, Scores
 from sgp.data.text.word_vectors import WordVectors
@@ -17,6 +16,7 @@ from sgp.models.base import Model, Parts
 from sgp.models.counts import label_counts
 from sgp.models.layers.scatter import sum_by
 from sgp.models.plsa import em
+from sgp.progress import tqdm
 
 FOLD_IN_STEPS = 10  # of EM, for a new image's mixture
 LEAST = 1e-6  # of pseudo-counts, so that an image without other boxes has a mixture in PLSA too

@@ -9,11 +9,11 @@ from statistics import fmean, stdev
 
 from sgp.errors import SgpError
 from sgp.evaluation.evaluator import metric_names
-from sgp.evaluation.output_folder import OutputFolder
 from sgp.evaluation.recalls import KS, Difference
 from sgp.evaluation.saved import Protocol
 from sgp.files import write_json, write_text
 from sgp.graph import Task
+from sgp.output_folder import OutputFolder
 from sgp.reporting import charts
 from sgp.reporting.drawing import data_uri
 from sgp.reporting.drawing.text import one_line

@@ -12,7 +12,6 @@ from functools import reduce
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from sgp.batch import Batch, Targets
 from sgp.data.loader import Loader
@@ -22,6 +21,7 @@ from sgp.engine.runtime import Runtime, out_of_memory_advice
 from sgp.errors import SgpError
 from sgp.graph import MAX_BOXES, Task
 from sgp.models.base import Model
+from sgp.progress import tqdm
 from sgp.training.cuda_graphs import GraphedStep
 from sgp.training.logger import TrainingLog
 from sgp.training.step import Step

@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-from tqdm import tqdm
 
 from sgp.data.images import IMAGE_SUFFIXES, image_size
 from sgp.data.preprocess.source import PreprocessStats
 from sgp.errors import first_few
 from sgp.graph import Graphs
+from sgp.progress import tqdm
 
 NOMINAL_SIDE = 1024  # stands for the width and height of an image of unknown size
 OTHER_SIZE = "declared sizes that disagree with the image (the image wins)"

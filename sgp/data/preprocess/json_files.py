@@ -11,10 +11,10 @@ from typing import Annotated, Any, TypeVar
 
 import ijson
 from pydantic import AfterValidator, Field, GetPydanticSchema, TypeAdapter, ValidationError
-from tqdm import tqdm
 
 from sgp.errors import SgpError, first_few
 from sgp.files import read_json
+from sgp.progress import tqdm
 
 T = TypeVar("T")
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
-from tqdm import tqdm
 from typing_extensions import TypedDict
 
 from sgp.data.preprocess.collector import GraphCollector
@@ -18,6 +17,7 @@ from sgp.data.preprocess.misreading import stop_unless_forced
 from sgp.data.preprocess.source import Advice, PreprocessStats, ReaderOptions, Source, folder
 from sgp.data.store import Origin
 from sgp.errors import SgpError, first_few
+from sgp.progress import tqdm
 
 ATTRIBUTE = "is"  # the predicate of a row that gives one box an attribute
 ADVICE = Advice(

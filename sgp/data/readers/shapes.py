@@ -15,11 +15,11 @@ from typing import Annotated
 import numpy as np
 from PIL import Image, ImageDraw
 from pydantic import Field
-from tqdm import tqdm
 
 from sgp.data.preprocess.source import ReaderOptions, Share, Source
 from sgp.data.store import SPLITS, Origin
 from sgp.graph import Graphs, Ints, SceneGraph, Vocabulary
+from sgp.progress import tqdm
 
 SIZE = 96
 BOX_COUNTS = (4, 7)

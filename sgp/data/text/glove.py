@@ -11,10 +11,10 @@ from itertools import islice, repeat, takewhile
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from sgp.errors import SgpError
 from sgp.graph import Floats
+from sgp.progress import tqdm
 
 WIDTH = 300
 MAX_WORDS = 5_000  # the counts are a dense [V, V] matrix, so that a step of learning is three matrix products
