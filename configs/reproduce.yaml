@@ -12,9 +12,13 @@ hydra:
         sgp reproduce                                           on VG150
         sgp reproduce data.store=FILE.h5 backbone=dinov2_small seeds=[0,1,2]
 
-      rows=[...]    files in configs/experiment, beside the baseline: ${rows}
+      rows=[...]    models or experiments to train, beside the baseline: ${rows}
+                    or paths: a run, a prediction file or an evaluation's directory, such as ./mine
       seeds=[...]   each has one baseline, which its rows share: ${seeds}
       split=...     the split that is scored: ${split}
+      metrics=[...] the table's columns, such as [R@20,mR@20,AP]; by default R@50 and mR@50
+      task=...      one task or a list; by default each that a run was trained for
+      debias=...    one value or a list; each run has a row for each
       report=false  leaves out the report.html of each row's first seed
       run_dir=DIR   by default runs/reproduce/STORE-BACKBONE
 

@@ -3,3 +3,6 @@ rows: [frequency, crf, topics, gpi_no_attention, gpi_neighbor_attention, gpi_lin
 seeds: [0]
 split: test
 report: true
+metrics: null  # the table's columns; by default [R@50, mR@50], and on VG150 those of the paper's Table 1 with mR
+task: null  # one task or a list; by default each that a run was trained for
+debias: 0  # one value or a list; each run has a row for each

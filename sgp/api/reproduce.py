@@ -1,35 +1,38 @@
 """`sgp reproduce`: train and score every row of a results table, over several seeds."""
 
 import logging
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, FiniteFloat
 
 from sgp.api import config_merge
 from sgp.api.config import SEARCH_PATH, Config, compose, flat
-from sgp.api.evaluate import evaluate
 from sgp.api.shared import import_modules, open_store
+from sgp.api.table_scoring import TableScorer, existing_rows, is_path
 from sgp.api.train import train
 from sgp.data.store import Store
-from sgp.engine.run_evaluator import weights_digest
 from sgp.engine.runs import RECORD, RUNS, Run, holds_work
 from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
-from sgp.evaluation.saved import load_evaluations
+from sgp.evaluation.saved import Protocol
 from sgp.files import digest_tensors
+from sgp.graph import Task
 from sgp.models.base import Model
-from sgp.reporting.results_table import write_summary
+from sgp.reporting.results_rows import row_key
+from sgp.reporting.results_table import FILES, check_metrics, summary_folder, write_summary
 from sgp.settings import Seed, find_class, typed
 
 log = logging.getLogger(__name__)
 
-OWN_KEYS = ("rows", "seeds", "split", "report", "run_dir")
+OWN_KEYS = ("rows", "seeds", "split", "report", "run_dir", "metrics", "task", "debias")
 SET_BY_ROW = {"model": "rows=[...]", "seed": "seeds=[...]", "baseline": "sgp train"}
 LOSS_WEIGHTS = ("entity_weight", "no_relation_weight")
+AS_LIST = BeforeValidator(lambda value: value if isinstance(value, list) else [] if value is None else [value])
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,9 @@ class ReproduceConfig:
     seeds: Annotated[list[Seed], Field(min_length=1)]
     split: Literal["val", "test"]
     report: bool
+    metrics: Annotated[list[str], AS_LIST]
+    task: Annotated[list[Task], AS_LIST]
+    debias: Annotated[list[FiniteFloat], Field(min_length=1), AS_LIST]
 
 
 @dataclass(frozen=True)
@@ -61,13 +67,42 @@ def reproduce(config: Config, overrides: Sequence[str]) -> WrittenTable | None:
         log.info("%s has no images, so the backbone is none and the SGCls cells stay empty", store.path)
         backbone, overrides = "none", [*overrides, "backbone=none"]
     out = Path(str(config["run_dir"] or RUNS / "reproduce" / f"{store.path.stem}-{backbone}"))
+    folder = out if settings.split == "test" else out / settings.split
+    check_metrics(settings.metrics, settings.task or list(Task), store.origin.source)
+    runtime.on_main(lambda: summary_folder(folder).check(FILES))
 
     # Composed first, so that a mistyped row is refused before anything is trained.
-    recipes = {row: _for_row(row, overrides, config) for row in ("baseline", *settings.rows)}
+    existing = existing_rows([row for row in settings.rows if is_path(row)])
+    models = [row for row in settings.rows if not is_path(row)]
+    recipes = {row: _for_row(row, overrides, config) for row in ("baseline", *models)}
     if unused := sorted(chosen - config_merge.chosen_keys([each for recipe in recipes.values() for each in recipe])):
         raise SgpError(f"{unused[0]} is a setting of none of these models: {', '.join(recipes)}")
-    scored: dict[str, list[Path]] = {row: [] for row in recipes}
-    for seed in dict.fromkeys(settings.seeds):
+    debias = list(dict.fromkeys(settings.debias))
+    scorer = TableScorer(config, Protocol.of(store, settings.split), settings.task, debias, settings.report)
+
+    given: dict[str, list[Path]] = {}
+    for name, paths in existing.items():
+        given |= scorer.score_existing(f"{name} (existing)" if models and name in recipes else name, paths, out)
+    trained = _train_rows(recipes, settings.seeds, scorer, store, runtime, out) if models or not existing else {}
+    if not runtime.is_main:
+        return None
+    rows = trained | given
+    pages = (directories[0] / "report.html" for directories in reversed(rows.values()) if settings.report)
+    text = write_summary(rows, folder, metrics=settings.metrics, tasks=settings.task)
+    return WrittenTable(folder, text, next(filter(Path.is_file, pages), None))
+
+
+def _train_rows(
+    recipes: Mapping[str, Sequence[str]],
+    seeds: Sequence[int],
+    scorer: TableScorer,
+    store: Store,
+    runtime: Runtime,
+    out: Path,
+) -> dict[str, list[Path]]:
+    """Train and score what is not finished. Returns each row's evaluation directories, one a seed."""
+    scored: dict[str, list[Path]] = defaultdict(list)
+    for seed in dict.fromkeys(seeds):
         baseline = out / "baseline" / f"seed-{seed}"
         for row, recipe in recipes.items():
             log.info("== %s, seed %d ==", row, seed)
@@ -79,18 +114,16 @@ def reproduce(config: Config, overrides: Sequence[str]) -> WrittenTable | None:
             finished = runtime.on_main(partial(_is_finished, path, job, store))
             if not finished:
                 train(job, recipe)
-            home = path if settings.split == "test" else path / f"eval-{settings.split}"
-            if finished and runtime.on_main(partial(_is_scored, path, home)):
-                log.info("Skipped: %s is finished", path)
-            else:
-                report = settings.report and seed == settings.seeds[0]
-                _score(job, settings.split, home, None if path == baseline else baseline, report=report)
-            scored[row].append(home)
-    if not runtime.is_main:
-        return None
-    folder = out if settings.split == "test" else out / settings.split
-    page = scored[[*recipes][-1]][0] / "report.html" if settings.report else None
-    return WrittenTable(folder, write_summary(scored, folder), page)
+            keys: Config = {} if path == baseline else {"compare": str(baseline)}
+            keys |= {} if seed == seeds[0] else {"report": False}
+            for debias in scorer.debias:
+                home = scorer.home(path, debias)
+                if finished and runtime.on_main(partial(scorer.is_scored, path, debias)):
+                    log.info("Skipped: %s is finished", home)
+                else:
+                    scorer.score_run(path, debias, home, keys)
+                scored[row_key(row, debias)].append(home)
+    return scored
 
 
 def _for_row(row: str, overrides: Sequence[str], table: Config) -> list[str]:
@@ -140,15 +173,3 @@ def _is_finished(path: Path, job: Config, store: Store) -> bool:
         if its.baseline is None or digest_tensors(its.baseline.state_dict()) != digest_tensors(ours.state_dict()):
             raise SgpError(f"{path} was built on another baseline than {job['baseline']} now holds: {advice}")
     return bool(trained.record.finished)
-
-
-def _is_scored(path: Path, home: Path) -> bool:
-    """Whether `home` has the metrics of the run's present weights."""
-    run, saved = Run.open(path), load_evaluations(home)
-    weights = weights_digest(run.load_model(), run.record.store_fingerprint)
-    return all(task in saved and saved[task].summary.source.weights == weights for task in run.tasks)
-
-
-def _score(job: Config, split: str, home: Path, compare: Path | None, *, report: bool) -> None:
-    config = config_merge.with_runtime_of(job, compose("eval", [f"split={split}", f"report={report}"]))
-    evaluate(config | {"checkpoint": job["run_dir"], "compare": compare and str(compare), "run_dir": str(home)})

@@ -6,7 +6,9 @@ import pytest
 
 from sgp.api.config import CONFIGS, compose
 from sgp.data.store import Store, write_store
+from sgp.graph import Task
 from tests.commands import SMALL, sgp
+from tests.evaluation.commands import evaluate, metrics, write_graphs
 from tests.training.run_files import record_of
 
 
@@ -44,12 +46,50 @@ def test_a_store_without_pixels_leaves_sgcls_empty(shapes, tmp_path, monkeypatch
     sgp("reproduce", "data.store=bare.h5", "rows=[frequency]", "trainer.epochs=1", "split=val", "report=false", *SMALL)
     table = json.loads((tmp_path / "runs/reproduce/bare-none/val/table.json").read_text())
     assert table["protocol"]["split"] == "val"
-    assert [sorted(row) for row in table["models"].values()] == [["backbone", "predcls"]] * 2
+    assert [set(row) & set(Task) for row in table["models"].values()] == [{"predcls"}] * 2
+
+
+def test_a_trained_row_is_scored_at_each_debias_once(shapes, tmp_path):
+    arguments = ["reproduce", f"data.store={shapes}", "backbone=none", "rows=[]", "trainer.epochs=1", *SMALL]
+    arguments += ["report=false", "debias=[0,1]", "metrics=[mR@20,AP]", f"run_dir={tmp_path}"]
+    printed = sgp(*arguments).out
+    [row] = [line for line in printed.splitlines() if line.startswith("Baseline, debias=1")]
+    expected = metrics(tmp_path / "baseline/seed-0/eval-test-debias-1")["predcls"]
+    assert row.split()[2:4] == [f"{expected[name]:.1f}" for name in ("mR@20", "AP")]
+    assert expected != metrics(tmp_path / "baseline/seed-0")["predcls"]
+    assert sgp(*arguments).err.count("Skipped") == 2
+
+
+def test_existing_runs_and_files_are_rows_and_nothing_is_trained(shapes, baseline_run, tmp_path):
+    perfect = write_graphs(tmp_path / "theirs.jsonl", Store.open(shapes).split("test"))
+    evaluate(f"checkpoint={baseline_run}", "task=sgcls", "export=true", out=tmp_path / "saved")
+    before = sorted(baseline_run.rglob("*"))
+    rows = f"rows=[{baseline_run},{perfect},{tmp_path}/saved,{tmp_path}/saved/sgcls.jsonl]"
+    options = ["task=sgcls", "report=false", "logger=none", f"run_dir={tmp_path / 'out'}"]
+    assert "Training" not in sgp("reproduce", f"data.store={shapes}", rows, *options).err
+    assert sorted(baseline_run.rglob("*")) == before
+
+    table = json.loads((tmp_path / "out/table.json").read_text())
+    recall = metrics(tmp_path / "saved")["sgcls"]["ng-R@100"]
+    assert [row["sgcls"]["ng-R@100"]["mean"] for row in table["models"].values()] == [recall, 100, recall, recall]
+    assert table["baseline"] == "baseline" and table["models"]["baseline"]["parameters"] > 0
+    assert table["models"]["theirs"]["sgcls"]["ng-R@100"]["minus_baseline"]["difference"] == pytest.approx(100 - recall)
 
 
 @pytest.mark.parametrize(
     ("override", "word"),
-    [("rows=[gpi]", "gpi_plus"), ("seed=1", "seeds="), ("seeds=[]", "seeds"), ("model.widht=3", "none of these")],
+    [
+        ("rows=[gpi]", "gpi_plus"),
+        ("seed=1", "seeds="),
+        ("seeds=[]", "seeds"),
+        ("model.widht=3", "none of these"),
+        ("metrics=[R@5]", "the choices are: R@20"),
+        ("task=sgen", "sgdet"),
+        ("debias=[]", "debias"),
+        ("rows=[crf,runs/nowhere]", "runs/nowhere does not exist"),
+        (f"rows=[crf,{CONFIGS}/eval.yaml]", "needs a task"),
+        (f"rows=[crf,{CONFIGS}]", "neither a run nor"),
+    ],
 )
 def test_a_mistake_is_refused_before_any_training(shapes, tmp_path, override, word):
     assert word in sgp("reproduce", f"data.store={shapes}", override, f"run_dir={tmp_path}", check=False).error

@@ -1,0 +1,112 @@
+"""Scoring the rows of `sgp reproduce`: the runs that it trains, and the runs and files that exist already."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sgp.api import config_merge
+from sgp.api.config import Config, compose
+from sgp.api.evaluate import evaluate
+from sgp.engine.run_evaluator import can_score, weights_digest
+from sgp.engine.runs import Run, is_run
+from sgp.errors import SgpError
+from sgp.evaluation.saved import Protocol, load_evaluations
+from sgp.files import digest
+from sgp.graph import Task
+from sgp.reporting.results_rows import row_key
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TableScorer:
+    config: Config  # of the command
+    protocol: Protocol  # at debias 0
+    tasks: Sequence[Task]  # empty for those that each run was trained for
+    debias: Sequence[float]
+    report: bool
+
+    def home(self, run: Path, debias: float) -> Path:
+        """Where `sgp eval` would keep these metrics of a run."""
+        name = f"eval-{self.protocol.split}" + (f"-debias-{debias:g}" if debias else "")
+        return run if name == "eval-test" else run / name
+
+    def is_scored(self, path: Path, debias: float) -> bool:
+        """Whether a run's `home` has the metrics of its present weights. An older evaluation, without AP, has not."""
+        run, saved = Run.open(path), load_evaluations(self.home(path, debias))
+        weights = weights_digest(run.load_model(), run.record.store_fingerprint)
+        current = [each.summary for each in saved.values() if each.summary.source.weights == weights]
+        wanted = self.protocol.split, debias
+        scored = {
+            each.task
+            for each in current
+            if "AP" in each.metrics and (each.protocol.split, each.protocol.debias) == wanted
+        }
+        return scored >= set(self._tasks_of(run))
+
+    def score_run(self, path: Path, debias: float, out: Path, keys: Config) -> None:
+        """`keys` are further keys of `sgp eval`."""
+        run = Run.open(path)
+        tasks = self._tasks_of(run)
+        keys = {"report": self.report and debias == self.debias[0], "checkpoint": str(path), "debias": debias} | keys
+        for task in [None] if set(tasks) == set(run.tasks) else tasks:
+            self._evaluate(out, keys | {"task": task})
+
+    def score_existing(self, name: str, paths: Sequence[Path], out: Path) -> dict[str, list[Path]]:
+        """The table's rows for one of `existing_rows`. They are scored each time, into a folder under `out`."""
+        path, folder = paths[0], out / "scored" / f"{paths[0].stem}-{digest([each.resolve() for each in paths])[:8]}"
+        log.info("== %s ==", name)
+        if is_run(path):
+            for debias in self.debias:
+                self.score_run(path, debias, self.home(folder, debias), {})
+            return {row_key(name, debias): [self.home(folder, debias)] for debias in self.debias}
+        if path.is_dir():
+            if not (saved := load_evaluations(path)):
+                raise SgpError(f"the row {path} is neither a run nor an evaluation's directory")
+            if not (theirs := next(iter(saved.values())).summary.protocol).has_truth_of(self.protocol):
+                raise SgpError(
+                    f"the row {path} was scored on other annotations ({theirs}) than these ({self.protocol})"
+                )
+            return {name: [path]}
+        for file in paths:
+            task = _task_in_name(file) or (self.tasks[0] if len(self.tasks) == 1 else None)
+            if task is None:
+                raise SgpError(
+                    f"the row {file} needs a task: give one task=, or name the file after it, as sgcls.jsonl"
+                )
+            self._evaluate(self.home(folder, 0), {"predictions": str(file), "task": task, "report": self.report})
+        return {name: [self.home(folder, 0)]}
+
+    def _tasks_of(self, run: Run) -> list[Task]:
+        tasks = [task for task in self.tasks or run.tasks if can_score(run, task)]
+        if not tasks:
+            raise SgpError(f"task={self.tasks[0]}, but {run.path} gives only: {', '.join(run.tasks)}")
+        return tasks
+
+    def _evaluate(self, out: Path, keys: Config) -> None:
+        config = config_merge.with_runtime_of(self.config, compose("eval", [f"split={self.protocol.split}"]))
+        evaluate(config | keys | {"run_dir": str(out)})
+
+
+def is_path(row: str) -> bool:
+    """As against the name of a model or an experiment."""
+    return "/" in row or row.endswith((".jsonl", ".json"))
+
+
+def existing_rows(rows: Sequence[str]) -> dict[str, list[Path]]:
+    """Paths by the name of their row. The files of one folder that are named after tasks make one row."""
+    groups: dict[tuple[Path, bool], list[Path]] = {}
+    for path in (Path(row).expanduser() for row in dict.fromkeys(rows)):
+        if not path.exists():
+            raise SgpError(f"the row {path} does not exist")
+        groups.setdefault((path.parent, True) if _task_in_name(path) else (path, False), []).append(path)
+    names = [path.resolve().name.removesuffix(".jsonl") for path, _ in groups]
+    return {
+        name if names.count(name) == 1 else str(paths[0]): paths
+        for name, paths in zip(names, groups.values(), strict=True)
+    }
+
+
+def _task_in_name(path: Path) -> Task | None:
+    return next((task for task in Task if path.is_file() and path.stem == task), None)
