@@ -22,7 +22,7 @@ from sgp.engine.runs import Run, is_run
 from sgp.engine.runtime import Runtime
 from sgp.engine.scoring import map_batches
 from sgp.errors import SgpError
-from sgp.evaluation.diagnostics import BatchPrediction, observe
+from sgp.evaluation.diagnostics import BatchPrediction, rank_in_detail
 from sgp.evaluation.evaluator import evaluate
 from sgp.evaluation.metrics.open_images import predicates_per_pair
 from sgp.evaluation.ranking import debias, rank
@@ -114,7 +114,7 @@ class RunEvaluator:
             batch = complete(model, batch)
             scores = with_box_scores(batch, model(batch))
             if detailed and task != Task.SGDET:
-                return observe(batch, scores, model.predicate_log_frequency, t, topics, per_pair)
+                return rank_in_detail(batch, scores, model.predicate_log_frequency, t, topics, per_pair)
             return BatchPrediction(rank(batch, debias(scores, model.predicate_log_frequency, t), per_pair))
 
         loader, present = self._sgdet_loader() if task == Task.SGDET else (self._annotated_loader, None)

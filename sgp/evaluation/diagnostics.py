@@ -30,7 +30,7 @@ class BatchPrediction:
     topics: Floats | None = None  # [G, K]
 
 
-def observe(
+def rank_in_detail(
     batch: Batch,
     scores: Scores,
     log_frequency: Tensor,
@@ -38,7 +38,7 @@ def observe(
     topics: Callable[[Batch], Tensor] | None,
     per_pair: int = 1,
 ) -> BatchPrediction:
-    """Rank a batch at `debias=t`, and along the curve."""
+    """Rank a batch at `debias=t`, with what the report shows: other values of `debias`, the baseline and attention."""
     curve = {value: rank(batch, debias(scores, log_frequency, value), per_pair) for value in sorted({t, *CURVE})}
     return BatchPrediction(
         curve[t],
