@@ -12,9 +12,9 @@ from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
-from tqdm import trange
 
 from sgp.graph import Floats, Ints
+from sgp.progress import tqdm
 
 EPOCHS = 3
 BATCH_SIZE = 128
@@ -68,7 +68,7 @@ class ChainCRF:
         crf = cls(np.zeros((num_features, num_tags)), np.zeros((num_tags, num_tags)))
         weight_squares, transition_squares = np.full_like(crf.weights, 0.1), np.full_like(crf.transitions, 0.1)
         random = np.random.default_rng(0)
-        for _ in trange(EPOCHS, desc="training the tagger", disable=None, leave=False):
+        for _ in tqdm(range(EPOCHS), desc="training the tagger", leave=False):
             for batch in _batches([len(each) for each in tags], random):
                 x, y = np.stack([features[i] for i in batch]), np.eye(num_tags)[np.stack([tags[i] for i in batch])]
                 singles, pairs = marginals(crf.weights[x].sum(2), crf.transitions)

@@ -3,7 +3,8 @@
 import base64
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 
-from sgp.evaluation.output_folder import OutputFolder
+from sgp.output_folder import OutputFolder
 from sgp.reporting.pages import render
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -27,11 +28,12 @@ class Listing:
     page: str
 
     @classmethod
-    def claim(cls, path: Path, table: str, page: str) -> Self:
+    @contextmanager
+    def claim(cls, path: Path, table: str, page: str) -> Iterator[Self]:
         """Refuses a folder that has a user's own file of either name."""
-        folder = OutputFolder(path, f".{Path(table).stem}-files.json", lambda _: ())
-        folder.check([table, page])
-        return cls(folder, table, page)
+        folder = OutputFolder(path, f".{Path(table).stem}-files.json")
+        with folder.claim([table, page]):
+            yield cls(folder, table, page)
 
     def write(self, header: Sequence[str], rows: Iterable[Sequence[object]], template: str, **values: Any) -> None:
         """In the table, text that a spreadsheet would run as a formula gets an apostrophe before it."""

@@ -81,7 +81,7 @@ def factorise(counts: Floats) -> Floats:
     factors[0, :, -1] = factors[1, :, -2] = 1
     squares = np.ones_like(factors)  # from 1, as in the authors' code: a rarely seen word takes small steps
     errors = np.empty_like(counts)
-    for _ in tqdm(range(STEPS), "learning word vectors", disable=None, leave=False):
+    for _ in tqdm(range(STEPS), "learning word vectors", leave=False):
         np.matmul(factors[0], factors[1].T, out=errors)
         errors -= targets
         errors *= weights
@@ -121,7 +121,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, with their numbers."""
     try:
         with path.open(encoding="utf-8-sig") as file:
-            lines = tqdm(file, f"reading {path.name}", unit=" words", unit_scale=True, disable=None, leave=False)
+            lines = tqdm(file, f"reading {path.name}", unit=" words", unit_scale=True, leave=False)
             yield from ((number, line) for number, line in enumerate(lines, 1) if not line.isspace())
     except UnicodeDecodeError as error:
         raise SgpError(f"{path} is not UTF-8 text; if it is an archive, name the text file inside it") from error
@@ -144,6 +144,6 @@ def _plain(text: str) -> str:
 
 def _blocks(captions: Iterable[str], activity: str) -> Iterator[list[str]]:
     """The words of many one-line captions at a time, with `_CAPTION_END` between captions."""
-    lines = iter(tqdm(captions, activity, unit=" captions", unit_scale=True, disable=None, leave=False))
+    lines = iter(tqdm(captions, activity, unit=" captions", unit_scale=True, leave=False))
     while block := list(islice(lines, CAPTIONS_PER_BLOCK)):
         yield _plain("\n".join(block)).replace("\n", f" {_CAPTION_END} ").split()

@@ -9,12 +9,12 @@ from typing import Self
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
-from tqdm import tqdm
 
 from sgp.data.graph_file import MAX_LINE, line_error
 from sgp.errors import SgpError
 from sgp.files import atomic
 from sgp.graph import Floats, Ints, SceneGraph, starts
+from sgp.progress import tqdm
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ class GraphIndex:
         labels, label_scores = [np.empty(0, np.int32)], [np.empty(0, np.float32)]
         relations, relation_scores = [np.empty((0, 3), np.int32)], [np.empty(0, np.float32)]
         size = path.stat().st_size
-        bar = tqdm(desc="indexing", total=size, unit="B", unit_scale=True, disable=None, leave=False, delay=1)
+        bar = tqdm(desc="indexing", total=size, unit="B", unit_scale=True, leave=False, delay=1)
         with path.open("rb") as file, bar:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), b""), 1):
                 bar.update(len(line))

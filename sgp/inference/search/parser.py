@@ -8,13 +8,13 @@ from typing import Self
 
 import msgspec
 import numpy as np
-from tqdm import tqdm
 
 from sgp.data.text.factual import ATTRIBUTE, Caption, Triple
 from sgp.files import atomic
 from sgp.graph import Ints
 from sgp.inference.search.tags import REFLEXIVE, align, features, mentions, tokenize
 from sgp.models.chain_crf import ChainCRF
+from sgp.progress import tqdm
 
 MIN_COUNT = 2  # of a feature; the rarer ones share index 0, which so learns what an unknown word does
 MIN_CONTEXT_COUNT = 3  # before a phrase's reading beside one name overrules its usual reading
@@ -46,7 +46,7 @@ class SentenceParser:
         sentences, all_tags = [], []
         spellings: dict[str, Counter[str]] = defaultdict(Counter)
         predicates: dict[str, Counter[str]] = defaultdict(Counter)
-        for caption in tqdm(captions, "aligning captions", disable=None, leave=False):
+        for caption in tqdm(captions, "aligning captions", leave=False):
             if not (words := tokenize(caption.text)):
                 continue
             tags, spelled = align(words, caption.triples)
