@@ -4,14 +4,16 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_type_hints
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from sgp.errors import SgpError
 
 T = TypeVar("T")
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+UserPath = Annotated[Path, BeforeValidator(lambda text: Path(str(text)).expanduser())]  # YAML reads 2026 as a number
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 

@@ -3,17 +3,14 @@
 import importlib
 import sys
 from pathlib import Path
-from typing import Annotated
-
-from pydantic import BeforeValidator
 
 from sgp.api.config import Config
 from sgp.data.store import Store
 from sgp.engine.runs import Run
 from sgp.errors import SgpError
-from sgp.settings import typed
+from sgp.settings import UserPath, typed
 
-AnyPath = Annotated[Path, BeforeValidator(str)]  # Hydra reads run_dir=2026 as a number
+AnyPath = UserPath
 
 
 def open_store(data: Config) -> Store:

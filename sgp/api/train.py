@@ -120,6 +120,7 @@ def _with_backbone(job: Job, start: Run | None, chosen: Collection[str], runtime
     earlier = start and start.record.model.feature_backbone
     if earlier and earlier.has_own_weights and not backbone.has_own_weights and earlier.source == backbone.source:
         backbone = replace(backbone, fine_tuned=True)
+    backbone = replace(backbone, fp32=not runtime.uses_bf16(backbone))
     return replace(job, model=replace(job.model, backbone=backbone))
 
 

@@ -1,11 +1,23 @@
-"""HDF5 files of half-precision tables, written once in order and then mapped into memory, not read."""
+"""HDF5 files of half-precision tables, written once in order and then mapped into memory, not read.
 
+Each file begins with a `Header`, in HDF5's user block. It has the checksum of what each table holds so far, so damage
+is noticed, and a file that is half written can be continued.
+"""
+
+import json
+import logging
 import math
+import os
 import shutil
+import time
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from functools import lru_cache
 from pathlib import Path
+from typing import BinaryIO
 
 import h5py
 import numpy as np
@@ -14,48 +26,153 @@ from filelock import FileLock
 from torch import Tensor
 
 from sgp.errors import SgpError
-from sgp.files import atomic
+from sgp.files import writing
+from sgp.identity import BLOCK, stamp
+from sgp.progress import tqdm
 
-VERSION = 1  # part of every cache's name: raise it when the same inputs would give other tables
+log = logging.getLogger(__name__)
+
+VERSION = 2  # part of every cache's name: raise it when the same inputs would give other tables
+HEADER_BYTES = 1024
+SAVE_SECONDS = 2  # the most work that a kill can cost
+ADVICE = "make room, or set data.cache=DIR"
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+@dataclass
+class Header:
+    shapes: list[list[int]]  # this and the next three have an entry for each table
+    offsets: list[int]
+    filled: list[int]  # bytes
+    checksums: list[int]  # the CRC-32 of those bytes
+    images: int = 0  # whose rows are written
+    made_from: str = ""  # a digest of those images
+
+
+def is_whole(path: Path) -> bool:
+    """Whether the cache exists and every byte of its tables is as it was written."""
+    return path.exists() and _is_whole(path, stamp(path))
+
+
+def map_tables(path: Path) -> tuple[Tensor, ...]:
+    """Tensors whose rows are read from disk only when they are used."""
+    with path.open("rb") as file:
+        header = _header(file)
+    # Read-only, since a writable map larger than memory is refused.
+    tables = [
+        np.memmap(path, np.float16, "r", offset, tuple(shape)) if offset else np.empty(shape, np.float16)
+        for offset, shape in zip(header.offsets, header.shapes, strict=True)
+    ]
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return tuple(torch.from_numpy(table) for table in tables)
 
 
 @contextmanager
-def claim(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> Iterator[bool]:
-    """Be the only job that writes this cache. Gives false if another has written it meanwhile."""
-    with FileLock(path.with_name(f".{path.name}.lock")):
-        for leftover in path.parent.glob(f".{path.name}.*.partial"):  # of a job that was killed
-            leftover.unlink()
-        needed, free = 2 * sum(map(math.prod, shapes.values())), shutil.disk_usage(path.parent).free
-        if not path.exists() and needed > free:
-            sizes = f"{needed / 1e9:.2f} GB, and {free / 1e9:.2f} GB are free"
-            raise SgpError(f"the cache {path} needs {sizes}: make room, or set data.cache=DIR")
-        yield not path.exists()
-
-
-def write_tables(path: Path, shapes: Mapping[str, tuple[int, ...]], blocks: Iterable[Sequence[Tensor]]) -> None:
-    """Each block holds the next rows of every table, in the order of `shapes`."""
-    with atomic(path) as scratch, h5py.File(scratch, "w", locking=False) as file:
-        tables = [file.create_dataset(name, shape, np.float16, fill_time="never") for name, shape in shapes.items()]
-        filled = [0] * len(tables)
-        for block in blocks:
-            for index, rows in enumerate(block):
-                if not np.isfinite(rows.numpy()).all():
-                    raise SgpError(f"the model gave values that are not finite, so {path.name} was not written")
-                tables[index][filled[index] : filled[index] + len(rows)] = rows.numpy()
-                filled[index] += len(rows)
-        assert filled == [len(table) for table in tables]
-
-
-def map_tables(path: Path, names: Iterable[str]) -> list[Tensor]:
-    """Tensors whose rows are read from disk only when they are used."""
+def lock(path: Path) -> Iterator[None]:
+    """Be the only job that writes `path`, in a cache folder. Others wait."""
+    held = FileLock(path.with_name(f".{path.name.lstrip('.')}.lock"))
+    with writing(path.parent, ADVICE):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        held.acquire()
     try:
-        with h5py.File(path, "r", locking=False) as file:
-            places = [(file[name].id.get_offset(), file[name].shape) for name in names]
-    except (OSError, KeyError) as error:
-        raise SgpError(f"the cache {path} is damaged: delete it, and it will be rebuilt ({error})") from error
-    # Read-only, since a writable map larger than memory is refused.
-    tables = [
-        np.memmap(path, np.float16, "r", at, shape) if at else np.empty(shape, np.float16) for at, shape in places
-    ]
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return [torch.from_numpy(table) for table in tables]
+        yield
+    finally:
+        held.release()
+
+
+class Writer:
+    """Fills the tables of an unfinished cache, image by image. Hold its `lock`.
+
+    `made_from(count)` is a digest of the first `count` images. An earlier job's rows are kept if it still agrees.
+    """
+
+    def __init__(self, path: Path, shapes: Shapes, made_from: Callable[[int], str]) -> None:
+        self.path, self.made_from, self.saved_at = path, made_from, time.monotonic()
+        with writing(path, ADVICE):
+            header = _verified(path)
+            if header is None or header.made_from != made_from(header.images):
+                path.unlink(missing_ok=True)
+                header = None
+            needed = 2 * sum(map(math.prod, shapes.values())) - (sum(header.filled) if header else 0)
+            if needed > (free := shutil.disk_usage(path.parent).free):
+                sizes = f"{needed / 1e9:.2f} GB, and {free / 1e9:.2f} GB are free"
+                raise SgpError(f"a cache in {path.parent} needs {sizes}: {ADVICE}")
+            self.header = header or _create(path, shapes)
+
+    def append(self, images: range, block: Sequence[Tensor]) -> None:
+        """The rows of every table for the next images."""
+        header, tables = self.header, [np.ascontiguousarray(rows.numpy()) for rows in block]
+        assert images.start == header.images
+        if not all(np.isfinite(rows).all() for rows in tables):
+            raise SgpError("the model gave values that are not finite, so its cache was not written")
+        with writing(self.path, ADVICE), self.path.open("rb+") as file:
+            for offset, filled, rows in zip(header.offsets, header.filled, tables, strict=True):
+                file.seek(offset + filled)
+                file.write(rows.ravel().data)
+        for index, rows in enumerate(tables):
+            header.checksums[index] = zlib.crc32(rows.ravel().data, header.checksums[index])
+            header.filled[index] += rows.nbytes
+        header.images = images.stop
+        if time.monotonic() - self.saved_at >= SAVE_SECONDS:
+            self.save()
+
+    def save(self) -> None:
+        self.header.made_from = self.made_from(self.header.images)
+        with writing(self.path, ADVICE), self.path.open("rb+") as file:
+            os.fsync(file.fileno())  # the rows reach the disk before the header that counts them
+            file.write(json.dumps(asdict(self.header)).encode().ljust(HEADER_BYTES))
+        self.saved_at = time.monotonic()
+
+    def finish(self, path: Path) -> None:
+        assert self.header.filled == [2 * math.prod(shape) for shape in self.header.shapes]
+        self.save()
+        self.path.replace(path)
+
+
+def _create(path: Path, shapes: Shapes) -> Header:
+    """HDF5 only lays the tables out. Python writes their rows, since HDF5 cannot recover from a full disk."""
+    with path.open("wb") as file:
+        file.truncate(HEADER_BYTES + 2 * sum(map(math.prod, shapes.values())) + 2**14)  # a size limit stops it here
+    with h5py.File(path, "w", locking=False, userblock_size=HEADER_BYTES) as file:
+        layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+        tables = [
+            file.create_dataset(name, shape, np.float16, fill_time="never", dcpl=layout)
+            for name, shape in shapes.items()
+        ]
+        offsets = [table.id.get_offset() if table.size else 0 for table in tables]
+    sizes = [[int(size) for size in shape] for shape in shapes.values()]
+    return Header(sizes, offsets, [0] * len(shapes), [0] * len(shapes))
+
+
+def _header(file: BinaryIO) -> Header:
+    return Header(**json.loads(file.read(HEADER_BYTES)))
+
+
+@lru_cache(maxsize=64)
+def _is_whole(path: Path, stamp: tuple[int, ...]) -> bool:
+    if _verified(path) is None:
+        log.warning("The cache %s is damaged, so it is built again", path)
+        return False
+    return True
+
+
+def _verified(path: Path) -> Header | None:
+    """The header, if the file exists and its rows have their checksums."""
+    try:
+        with path.open("rb") as file:
+            header = _header(file)
+            total = sum(header.filled)
+            with tqdm(total=total, desc="checking a cache", unit="B", unit_scale=True, leave=False, delay=1) as bar:
+                for offset, filled, expected in zip(header.offsets, header.filled, header.checksums, strict=True):
+                    file.seek(offset)
+                    found = 0
+                    for start in range(0, filled, BLOCK):
+                        found = zlib.crc32(block := file.read(min(BLOCK, filled - start)), found)
+                        bar.update(len(block))
+                    if found != expected:
+                        return None
+    except (FileNotFoundError, TypeError, ValueError):
+        return None
+    return header

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from sgp import files
+from sgp import files, identity
 from sgp.errors import SgpError, first_few
 
 PROCESSOR = "preprocessor_config.json"
@@ -25,7 +25,10 @@ def loading(source: str) -> Iterator[None]:
         raise
     except Exception as error:  # the hub, safetensors, timm and transformers each have errors of their own
         cause = str(error).strip().partition("\n")[0]
-        raise SgpError(f"cannot load {source}, which must be a hub id within reach or a folder ({cause})") from error
+        raise SgpError(
+            f"cannot load {source}, which must be a hub id within reach or a folder ({cause}). "
+            "backbone.source=DIR, or detector.source=DIR, names a local copy"
+        ) from error
 
 
 def file(source: str, name: str, revision: str | None) -> Path:
@@ -54,6 +57,19 @@ def pin_revision(source: str, revision: str | None) -> str | None:
         return revision
     with loading(source):
         return file(source, "config.json", revision).parent.name
+
+
+def weights_checksum(source: str, revision: str | None) -> str | None:
+    """The same for a hub model and a copy of its files. None for a hub model that is not in one safetensors file."""
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    with loading(source):
+        try:
+            single = file(source, "model.safetensors", revision)
+        except RemoteEntryNotFoundError:
+            return None
+        others = (path for path in single.parent.iterdir() if path.suffix in (".safetensors", ".bin", ".pth"))
+        return files.digest([identity.checksum(path) for path in ([single] if single.exists() else sorted(others))])
 
 
 def load_pretrained(auto_class: str, source: str, revision: str | None, unused: tuple[str, ...] = ()) -> Any:

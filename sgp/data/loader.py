@@ -1,9 +1,10 @@
 """Packed batches from a split's boxes. Indices are worked out on the host, and only cached tables are gathered."""
 
+import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -29,7 +30,11 @@ from sgp.data.boxes import Boxes
 from sgp.data.images import load_image
 from sgp.data.sampling import BatchIndices, fixed_shape
 from sgp.data.targets import PredicateTargets
+from sgp.errors import SgpError, first_few
 from sgp.graph import UNKNOWN, Ints, starts
+from sgp.progress import tqdm
+
+log = logging.getLogger(__name__)
 
 CPU = torch.device("cpu")
 DEVICE_SHARE = 0.5  # tables stay on a GPU if they take less than this share of its free memory
@@ -38,14 +43,43 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 
+class UnreadableImage(SgpError):
+    pass
+
+
 @dataclass(frozen=True)
 class ImageFiles:
     paths: Sequence[Path]  # [G]
     upright: bool
     preprocess: Callable[[Sequence[Image]], Tensor]  # the backbone's
+    _sound: set[int] = field(default_factory=set, init=False)  # the images that were decoded
 
     def pixels(self, images: Ints) -> Tensor:
-        return self.preprocess([load_image(self.paths[image], upright=self.upright) for image in images])
+        try:
+            decoded = [load_image(self.paths[image], upright=self.upright) for image in images]
+        except SgpError as error:
+            raise UnreadableImage(error) from error
+        self._sound.update(images.tolist())
+        return self.preprocess(decoded)
+
+    def list_unreadable(self, workers: int) -> SgpError:
+        """Try every image that has not been decoded yet, so that the user can repair them all at once."""
+
+        def problem(path: Path) -> SgpError | None:
+            try:
+                load_image(path, upright=self.upright)
+            except SgpError as error:
+                log.warning("%s", error)
+                return error
+            return None
+
+        paths = [path for index, path in enumerate(self.paths) if index not in self._sound]
+        problems = tqdm(prefetch(problem, paths, workers), "checking images", len(paths), leave=False, delay=1)
+        bad = [path for path, error in zip(paths, problems, strict=True) if error]
+        return SgpError(
+            f"{len(bad):,} of {len(self.paths):,} images cannot be read: {first_few(bad, 20)}. "
+            "Repair them and repeat the command; what was cached so far is kept"
+        )
 
 
 @dataclass(frozen=True)
@@ -78,8 +112,10 @@ class Loader:
         self.pair_counts = self.graphs.box_counts * (self.graphs.box_counts - 1)
         self.first_pair, self.image_sizes = starts(self.pair_counts), image_sizes_of(self.graphs)
         cached = cached or SplitTensors()
-        fits = device.type != "cuda" or cached.nbytes < DEVICE_SHARE * torch.cuda.mem_get_info(device)[0]
+        fits = device.type != "cuda" or cached.nbytes < DEVICE_SHARE * _free_memory(device)
         self.home = device if fits and files is None else CPU
+        if not fits:
+            log.info("The caches (%.1f GB) do not fit the GPU, so they are streamed from disk", cached.nbytes / 1e9)
         self.cached = map_tensors(lambda table: table.to(self.home), cached)
 
     def batches(self, wanted: Iterable[BatchIndices]) -> Iterator[Batch]:
@@ -102,9 +138,19 @@ class Loader:
         return PredicateTargets(self.graphs)
 
     def _ahead(self, make: Callable[[BatchIndices], B], wanted: Iterable[BatchIndices]) -> Iterator[B]:
-        """Decoding and streaming run in threads, ahead of the model."""
-        workers = self.workers if self.files or self.home != self.device else 0
-        return (to_device(made, self.device) for made in prefetch(make, wanted, workers))
+        """Decoding, streaming and pinning run in threads, ahead of the model."""
+
+        def pinned(indices: BatchIndices) -> B:
+            return map_tensors(Tensor.pin_memory, make(indices))
+
+        streamed = self.home != self.device
+        workers = self.workers if self.files or streamed else 0
+        try:
+            for made in prefetch(pinned if streamed else make, wanted, workers):
+                yield to_device(made, self.device)
+        except UnreadableImage as error:
+            assert self.files
+            raise self.files.list_unreadable(workers) from error
 
     def _gather(self, indices: BatchIndices) -> tuple[Batch, Ints, Ints]:
         """A batch, with the split's row for each of its real entities and pairs."""
@@ -163,6 +209,12 @@ def prefetch(make: Callable[[A], B], items: Iterable[A], workers: int) -> Iterat
             if len(pending) > workers:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
+
+
+def _free_memory(device: torch.device) -> int:
+    """The driver counts the blocks that torch keeps for reuse as taken."""
+    idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + idle
 
 
 def _padded(rows: np.ndarray, length: int, value: int = 0) -> Tensor:

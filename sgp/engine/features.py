@@ -2,13 +2,13 @@
 
 Features and probabilities on annotated boxes are always cached. Feature maps, and anything on detected boxes, are far
 larger: they are cached where they fit `trainer.cache_gb`, and computed for each batch where they do not. A cache's name
-is a digest of all that went into it, so one that is out of date is never found.
+is a digest of all that went into it, the images' content included, so one that is out of date is never found.
 """
 
 import logging
 import math
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,14 +21,16 @@ from torch import Tensor
 from sgp.batch import Batch, to_device
 from sgp.data import cache
 from sgp.data.boxes import Boxes
-from sgp.data.loader import ImageFiles, Loader, SplitTensors
+from sgp.data.cache import Shapes
+from sgp.data.loader import ImageFiles, Loader, SplitTensors, prefetch
+from sgp.data.provenance import images_digest
 from sgp.data.sampling import in_order
 from sgp.data.store import Store
 from sgp.engine.runtime import Runtime
 from sgp.engine.scoring import map_batches
 from sgp.errors import SgpError, first_few
 from sgp.files import digest, digest_tensors
-from sgp.graph import UNKNOWN, Task
+from sgp.graph import UNKNOWN, Ints, Task
 from sgp.models.backbones.backbone import Backbone
 from sgp.models.base import Model
 from sgp.models.detector import Detector
@@ -38,7 +40,7 @@ log = logging.getLogger(__name__)
 
 EXPORT_FACTOR = 16  # times as many images at once as through a backbone; a batch's pairs are bounded anyway
 SIZE_KEY = "trainer.extraction_batch"
-Shapes = Mapping[str, tuple[int, ...]]
+HostRows = tuple[list[Tensor], Callable[[], None] | None]  # what `Runtime.to_host` gives
 
 
 def check_vocabulary(model: Model, store: Store) -> None:
@@ -96,9 +98,9 @@ class SplitInputs:
             features = pooled_features(model, replace(batch, maps=maps))
             return features.boxes, features.unions[batch.packing.unordered_pairs()[0]]
 
-        path = self.cache_path("features", backbone.fingerprint(), detector and digest_tensors(detector.state_dict()))
+        name = self._name("features", backbone.fingerprint(), detector and digest_tensors(detector.state_dict()))
         shapes, size = self._feature_shapes(backbone), self.runtime.extraction_batch
-        return self._cached(path, shapes, extract, lambda: self.image_loader(backbone, cache_maps=bool(detector)), size)
+        return self._cached(name, shapes, extract, lambda: self.image_loader(backbone, cache_maps=bool(detector)), size)
 
     def probabilities(self, baseline: Model) -> tuple[Tensor, ...]:
         """The baseline's log-probabilities: predicates [P, K, R] with labels given and, if K is 2, without them.
@@ -116,29 +118,34 @@ class SplitInputs:
             return self._loader(SplitTensors(features=self.features(baseline) if backbone else None))
 
         spec, weights = baseline.spec, digest_tensors(baseline.state_dict())
-        path = self.cache_path(
-            "probabilities", spec.target, spec.settings, weights, backbone and backbone.fingerprint()
-        )
-        return self._cached(path, shapes, export, loader, EXPORT_FACTOR * self.runtime.extraction_batch)
+        name = self._name("probabilities", spec.target, spec.settings, weights, backbone and backbone.fingerprint())
+        size = EXPORT_FACTOR * self.runtime.extraction_batch
+        return self._cached(name, shapes, export, loader, size, pixels=backbone is not None)
 
     def cache_path(self, kind: str, *made_by: object) -> Path:
+        """For anything that is computed from this split's images and boxes."""
+        return self._path(self._name(kind, *made_by))
+
+    def _name(self, kind: str, *made_by: object) -> str:
+        """Without the images, so that an unfinished cache outlives the repair of one that it has not reached."""
         boxes = self.detected.fingerprint() if self.detected else None
-        return (
-            self.store.cache / f"{kind}-{self.split}-{digest(cache.VERSION, self.store.fingerprint, boxes, made_by)}.h5"
-        )
+        return f"{kind}-{self.split}-{digest(cache.VERSION, self.store.fingerprint, boxes, made_by)}"
+
+    def _path(self, name: str, pixels: bool = True) -> Path:
+        return self.store.cache / (f"{name}-{images_digest(self.store, self.split)}.h5" if pixels else f"{name}.h5")
 
     def _maps(self, backbone: Backbone) -> Tensor | None:
         """[G, D, h, w], or None if they are over the budget. They do not depend on the boxes."""
         annotated = replace(self, detected=None)
-        path = annotated.cache_path("maps", backbone.fingerprint())
-        if self.runtime.on_main(path.exists):
-            return cache.map_tables(path, ["maps"])[0]
+        path = annotated._path(name := annotated._name("maps", backbone.fingerprint()))
+        if self.runtime.on_main(lambda: cache.is_whole(path)):
+            return cache.map_tables(path)[0]
         with torch.no_grad():
             one = backbone.feature_map(to_device(backbone.preprocess([Image.new("RGB", (1, 1))]), self.runtime.device))
         if not self._fits(shapes := {"maps": (len(self.boxes.graphs), *one.shape[1:])}):
             return None
         return annotated._cached(
-            path,
+            name,
             shapes,
             lambda batch: [backbone.feature_map(batch.pixels)],
             lambda: annotated.image_loader(backbone, cache_maps=False),
@@ -162,27 +169,57 @@ class SplitInputs:
 
     def _cached(
         self,
-        path: Path,
+        name: str,
         shapes: Shapes,
         compute: Callable[[Batch], Sequence[Tensor]],
         loader: Callable[[], Loader],
         batch_size: int,
+        pixels: bool = True,
     ) -> tuple[Tensor, ...]:
-        """The tables in `path`, which `compute` first fills, batch by batch, if it does not exist."""
-        runtime = self.runtime
+        """The tables of a cache, which `compute` first fills, batch by batch, if it is absent or damaged."""
+        runtime, path, unfinished = self.runtime, self._path(name, pixels), self.store.cache / f".{name}.partial"
 
-        def rows(batch: Batch) -> list[Tensor]:
-            return [table.half().cpu() for table in compute(batch)]
+        def is_ours_to_write() -> bool:
+            if not cache.is_whole(path):
+                held.enter_context(cache.lock(unfinished))  # another job may finish it meanwhile
+            return not cache.is_whole(path)
 
+        def begin() -> int:
+            writers.append(
+                cache.Writer(unfinished, shapes, lambda n: images_digest(self.store, self.split, n) if pixels else "")
+            )
+            return writers[0].header.images
+
+        def rows(batch: Batch) -> HostRows:
+            return runtime.to_host([table.half() for table in compute(batch)])
+
+        writers: list[cache.Writer] = []  # process 0 has one
         with ExitStack() as held:
-            if runtime.on_main(lambda: not path.exists() and held.enter_context(cache.claim(path, shapes))):
-                load, title = loader().batches, path.name.partition("-")[0]
-                log.info("Writing %s", path)
-                batches = in_order(self.boxes.graphs, batch_size)
+            if runtime.on_main(is_ours_to_write):
+                load, done = loader().batches, runtime.on_main(begin)
+                log.info("Writing %s%s", path, f", from image {done + 1:,} on" * bool(done))
+                batches = [each[each >= done] for each in in_order(self.boxes.graphs, batch_size) if each[-1] >= done]
+                title = f"{name.partition('-')[0]} of {self.split}"
                 blocks = map_batches(rows, load, batches, Task.PREDCLS, runtime, title=title, size_key=SIZE_KEY)
                 if runtime.is_main:
-                    cache.write_tables(path, shapes, (block for _, block in blocks))
+                    write_behind(writers[0], blocks, path)
                 else:
                     deque(blocks, maxlen=0)
                 runtime.gather(None)  # the others wait until the file is whole
-        return tuple(cache.map_tables(path, shapes))
+        return cache.map_tables(path)
+
+
+def write_behind(writer: cache.Writer, blocks: Iterable[tuple[Ints, HostRows]], path: Path) -> None:
+    """A thread waits for each block, checks it and writes it, while the main thread starts the next batch."""
+
+    def append(block: tuple[Ints, HostRows]) -> None:
+        images, (tables, wait) = block
+        if wait:
+            wait()
+        writer.append(range(int(images[0]), int(images[-1]) + 1), tables)
+
+    try:
+        deque(prefetch(append, blocks, workers=1), maxlen=0)
+    finally:
+        writer.save()
+    writer.finish(path)

@@ -44,7 +44,15 @@ RENAMED: dict[type[Model], dict[str, str]] = {
 def record_from_v1(content: dict[str, Any]) -> dict[str, Any]:
     """The content of run.json."""
     renamed = {"model" if key == "blueprint" else key: value for key, value in content.items()}
-    return renamed | {"detector": {"source": DETR}}
+    return renamed | {"model": _spec_from_v1(renamed.get("model")), "detector": {"source": DETR}}
+
+
+def _spec_from_v1(spec: Any) -> Any:
+    """Format 1 did not record its backbone's precision. It predicted in fp32, so that is kept."""
+    if not isinstance(spec, dict):
+        return spec
+    backbone = spec.get("backbone")
+    return spec | {"backbone": backbone and {**backbone, "fp32": True}, "baseline": _spec_from_v1(spec.get("baseline"))}
 
 
 def config_from_v1(config: dict[str, Any]) -> dict[str, Any]:

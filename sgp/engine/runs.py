@@ -1,6 +1,7 @@
 """A run directory: its record, its checkpoints, and the model in them. `docs/training.md` describes the files."""
 
 import logging
+import os
 import pickle
 import secrets
 import subprocess
@@ -101,6 +102,28 @@ class Run:
             raise SgpError(f"{path} has format version {found}; this sgp reads up to {FORMAT_VERSION}: upgrade")
         content = migrations.record_from_v1(content) if found == 1 else content
         return cls(path, typed(RunRecord, content, f"{path / RECORD}: record"))
+
+    def with_backbone(self, folder: str | os.PathLike[str] | None) -> Self:
+        """The run with its pretrained backbone read from a local copy, which must hold the same weights."""
+        if folder is None:
+            return self
+        spec, copy = self.record.model, Path(folder).expanduser().resolve()
+        backbone = spec.feature_backbone
+        if backbone is None or backbone.source is None:
+            raise SgpError(f"backbone.source={folder}, but {self.path} has no pretrained backbone")
+        if not copy.is_dir():
+            raise SgpError(f"backbone.source={folder} must be a folder with a copy of {backbone.source}")
+        if backbone.checksum is None and not backbone.has_own_weights:
+            log.warning("%s has no checksum of its backbone, so %s is taken on trust", self.path, folder)
+        replace(backbone, local_copy=str(copy)).weights_identity()
+
+        def redirected(spec: ModelSpec) -> ModelSpec:
+            if spec.backbone and spec.backbone.source == backbone.source:
+                spec = replace(spec, backbone=replace(spec.backbone, local_copy=str(copy)))
+            baseline, detector = (part and redirected(part) for part in (spec.baseline, spec.detector))
+            return replace(spec, baseline=baseline, detector=detector)
+
+        return replace(self, record=replace(self.record, model=redirected(spec)))
 
     def write(self, config: dict[str, Any] | None = None) -> Self:
         if config is not None:

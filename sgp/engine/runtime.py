@@ -1,10 +1,10 @@
 """Where and how a command computes: its device, its precision, and the other processes under torchrun."""
 
+import logging
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, Literal, Self, TypeVar
 
@@ -12,10 +12,15 @@ import torch
 import torch.distributed as dist
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
+from sgp.engine.devices import choose_device, has_native_bf16, usable_cores
 from sgp.errors import SgpError
 from sgp.models.backbones.backbone import Backbone
+from sgp.models.backbones.backbone_settings import BackboneSettings
 from sgp.settings import call
 
+log = logging.getLogger(__name__)
+
+Precision = Literal["auto", "fp32", "bf16"]
 A = TypeVar("A")
 B = TypeVar("B")
 M = TypeVar("M", bound=torch.nn.Module)
@@ -26,45 +31,55 @@ PATIENCE = timedelta(hours=2)  # how long the others wait while process 0 works 
 @dataclass(frozen=True)
 class Runtime:
     device: torch.device
-    bf16: bool = False  # for training steps and frozen backbones; scores are always computed in fp32
+    bf16: bool = False  # for training steps; scores are always computed in fp32
     workers: int = 0
     extraction_batch: int = 4  # images at once through a frozen backbone
     cache_gb: float = 4  # the most for one cache of feature maps, or on detected boxes
     rank: int = 0
     processes: int = 1
+    precision: Precision = "fp32"  # as asked for
+    reason: str = ""  # why this device
 
     @classmethod
     def start(
         cls,
         *,
         device: str = "auto",
-        precision: Literal["auto", "fp32", "bf16"] = "auto",
+        precision: Precision = "auto",
         workers: NonNegativeInt | None = None,
         extraction_batch: PositiveInt | None = None,
         cache_gb: NonNegativeFloat = 4,
     ) -> Self:
-        """Choose the device and, under torchrun, join the other processes."""
-        chosen = _choose_device(device)
-        if chosen.type == "cuda":
-            torch.cuda.set_device(chosen)
-        processes = int(os.environ.get("WORLD_SIZE", 1))
-        if processes > 1 and not dist.is_initialized():
-            dist.init_process_group("cpu:gloo,cuda:nccl" if chosen.type == "cuda" else "gloo", timeout=PATIENCE)
-        native = chosen.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        """For this process alone. It changes no setting of torch's, so it is safe inside anyone's program."""
+        chosen, reason = choose_device(device)
         return cls(
             chosen,
-            bf16=precision == "bf16" or (precision == "auto" and native),
-            workers=min(16, os.cpu_count() or 1) if workers is None else workers,
+            bf16=precision == "bf16" or (precision == "auto" and chosen.type == "cuda" and has_native_bf16(chosen)),
+            workers=min(16, usable_cores()) if workers is None else workers,
             extraction_batch=extraction_batch or (64 if chosen.type == "cuda" else 2),
             cache_gb=cache_gb,
-            rank=dist.get_rank() if processes > 1 else 0,
-            processes=processes,
+            precision=precision,
+            reason=reason,
         )
 
     @classmethod
     def configured(cls, trainer: Mapping[str, Any]) -> Self:
-        """From a command's `trainer` section, which may have other keys too."""
-        return call(cls.start, settings={key: trainer[key] for key in RUNTIME_SETTINGS}, key="trainer")
+        """For a command, from its `trainer` section. It names the device and, under torchrun, joins the others."""
+        processes = int(os.environ.get("WORLD_SIZE", 1))
+        if str(trainer["device"]).startswith("cuda:") and int(os.environ.get("LOCAL_WORLD_SIZE", processes)) > 1:
+            raise SgpError(
+                f"trainer.device={trainer['device']} would put every process on one GPU: "
+                "under torchrun, leave it at auto and choose the GPUs with CUDA_VISIBLE_DEVICES"
+            )
+        runtime = call(cls.start, settings={key: trainer[key] for key in RUNTIME_SETTINGS}, key="trainer")
+        log.info("Device: %s, %s", runtime.device, runtime.reason, extra={"once": True})
+        if on_gpu := runtime.device.type == "cuda":
+            torch.cuda.set_device(runtime.device)
+        if processes == 1:
+            return runtime
+        if not dist.is_initialized():
+            dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", timeout=PATIENCE)
+        return replace(runtime, rank=dist.get_rank(), processes=processes)
 
     @property
     def is_main(self) -> bool:
@@ -78,11 +93,25 @@ class Runtime:
             torch.cuda.default_generators[self.device.index] if self.device.type == "cuda" else torch.default_generator
         )
 
+    def uses_bf16(self, backbone: BackboneSettings) -> bool:
+        """With precision=auto, a backbone that was trained on in fp32 stays there, and a CPU trains nothing in bf16."""
+        if self.precision != "auto":
+            return self.bf16
+        suits_device = self.device.type == "cuda" or not backbone.has_own_weights
+        return suits_device and not backbone.fp32 and has_native_bf16(self.device)
+
+    def to_host(self, tensors: Sequence[torch.Tensor]) -> tuple[list[torch.Tensor], Callable[[], None] | None]:
+        """Start copies to the host. If a function comes with them, call it before reading them, from any thread."""
+        if self.device.type != "cuda" or self.processes > 1:
+            return [tensor.cpu() for tensor in tensors], None
+        copies = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
+        return copies, torch.cuda.current_stream(self.device).record_event().synchronize
+
     def place(self, module: M) -> M:
         """Move a model to the device, and set its backbones' precision."""
         for layer in module.modules():
             if isinstance(layer, Backbone):
-                layer.bf16 = self.bf16
+                layer.bf16 = self.uses_bf16(layer.settings)
         return module.to(self.device)
 
     def autocast(self) -> AbstractContextManager[Any]:
@@ -124,17 +153,6 @@ class Runtime:
             dist.gather_object(next(results, None), gathered if self.is_main else None)
             if self.is_main:
                 yield from zip(items[start : start + self.processes], gathered, strict=False)
-
-
-def _choose_device(name: str) -> torch.device:
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
-        raise SgpError(f"trainer.device={name} is not a choice; the choices are: auto, cpu, cuda, cuda:N")
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
-    if index >= torch.cuda.device_count():
-        raise SgpError(f"trainer.device={name} needs GPU {index}, but torch sees {torch.cuda.device_count()} GPUs")
-    return torch.device("cuda", index)
 
 
 @contextmanager

@@ -1,8 +1,6 @@
 """A backbone turns images into feature maps, and those into one pooled vector for each box and each union box."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -40,8 +38,9 @@ class Backbone(nn.Module):
     def load(self) -> nn.Module:
         if self.network is None:
             settings = self.settings
+            settings.weights_identity()
             network = load_network(
-                settings.architecture, settings.source, settings.revision, settings.size, settings.width
+                settings.architecture, settings.location, settings.revision, settings.size, settings.width
             )
             self.network = network.eval().requires_grad_(settings.train).to(self.mean)
         return self.network
@@ -56,11 +55,10 @@ class Backbone(nn.Module):
         return any(weight.requires_grad for weight in self.parameters())
 
     def fingerprint(self) -> str:
-        """Of all that decides its feature maps."""
-        folder = Path(self.settings.source or "")
-        local = sorted(folder.glob("*.safetensors")) if self.settings.source and folder.is_dir() else []
-        changed = [file.stat().st_mtime_ns for file in local]
-        return digest(asdict(self.settings), digest_tensors(self.state_dict()), changed, self.bf16)
+        """Of all that decides its feature maps, wherever its weights lie."""
+        settings = self.settings
+        shape = settings.architecture, settings.size, settings.width, settings.mean, settings.std
+        return digest(shape, settings.weights_identity(), digest_tensors(self.state_dict()), self.bf16)
 
     def preprocess(self, images: Sequence[Image.Image]) -> Tensor:
         """Pixels [G, 3, H, W] in uint8, from RGB images of any size."""

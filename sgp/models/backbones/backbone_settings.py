@@ -1,6 +1,6 @@
 """What defines a backbone, and how a configuration's gaps are filled from the pretrained checkpoint."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -26,6 +26,28 @@ class BackboneSettings:
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = IMAGENET_STD
     text_width: int = 0  # of the class embeddings, if the checkpoint is an open-vocabulary detector
     fine_tuned: bool = False  # frozen now, but at weights that an earlier run trained
+    checksum: str | None = None  # of the weights at `source`
+    fp32: bool = False  # training ran it in fp32, so precision=auto does too
+    local_copy: str | None = field(default=None, compare=False)  # a folder that is read in place of `source`
+
+    @property
+    def location(self) -> str | None:
+        """Where the network is loaded from."""
+        return self.local_copy if self.local_copy and Path(self.local_copy).is_dir() else self.source
+
+    def weights_identity(self) -> object:
+        """What names the pretrained weights. A folder that holds others than the run was trained with is refused."""
+        if self.has_own_weights:
+            return None
+        if not (self.location and Path(self.location).is_dir()):
+            return self.checksum or (self.source, self.revision)
+        found = hub.weights_checksum(self.location, None)
+        if self.checksum not in (None, found):
+            raise SgpError(
+                f"the weights in {self.location} are not those that the run was trained with: "
+                "restore them, or name a copy of the original files in backbone.source=DIR"
+            )
+        return found
 
     @property
     def has_own_weights(self) -> bool:
@@ -53,8 +75,8 @@ class BackboneConfig:
             return BackboneSettings(**asdict(self))
         if not (source := self.source):
             raise SgpError(f"backbone={self.name} needs backbone.source: a hub id or a folder")
-        if Path(source).is_dir():
-            source = str(Path(source).resolve())
+        if (folder := Path(source).expanduser()).is_dir():
+            source = str(folder.resolve())
         elif self.architecture == "timm" and "/" not in source:
             source = timm_hub_id(source)
         revision = hub.pin_revision(source, self.revision)
@@ -70,6 +92,7 @@ class BackboneConfig:
             revision=revision,
             mean=tuple(timm.get("mean") or processor.get("image_mean", IMAGENET_MEAN)),
             std=tuple(timm.get("std") or processor.get("image_std", IMAGENET_STD)),
+            checksum=hub.weights_checksum(source, revision),
         )
         if self.architecture == "owlvit":
             return _with_owl_sizes(settings, self)
