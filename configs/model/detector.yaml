@@ -7,7 +7,7 @@ model:
   matches: 3  # tokens that learn each true box; non-maximum suppression later keeps one
 
 trainer:
-  epochs: 8
+  epochs: 5
   batch_size: 8
   learning_rate: 1.0e-3  # a tenth of it for pretrained heads
   weight_decay: 1.0e-4
