@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 from PIL import Image
 
 from sgp.api.config import compose, plain
-from sgp.cli.preprocess import run
+from sgp.api.preprocess import preprocess as run
 from sgp.data.store import Store
 from sgp.errors import SgpError
 from tests.commands import sgp
