@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from sgp.graph import Graphs, Ints, Task, starts
+from sgp.graph import Floats, Graphs, Ints, Task, starts
 
 MAX_PAIRS = 50_000  # outside training, a batch ends here however few images it has
 
@@ -65,3 +65,24 @@ def fixed_shape(num_graphs: int, num_pairs: int) -> tuple[int, int]:
     pairs = 3 * power // 4 if num_pairs <= 3 * power // 4 else power
     nodes = (num_graphs + math.sqrt(num_graphs**2 + 4 * num_graphs * pairs)) / 2
     return 8 * (int(nodes) // 8 + 1), pairs
+
+
+def repeat_factors(graphs: Graphs, threshold: float) -> Floats:
+    """[G] max(1, sqrt(threshold / f)), where f is the share of all relations that an image's rarest predicate has."""
+    predicates, factors = graphs.relations[:, 2], np.ones(len(graphs))
+    shares = np.bincount(predicates)[predicates] / max(len(predicates), 1)
+    np.maximum.at(factors, graphs.relation_graph, np.sqrt(threshold / shares))
+    return factors
+
+
+def epoch_order(graphs: Graphs, resample: float, random: np.random.Generator) -> Ints:
+    """[G] the images of one epoch. With `resample` above 0, each comes in proportion to its repeat factor.
+
+    The sampling is systematic: an image's count differs from its expected count by less than 1.
+    """
+    order = random.permutation(len(graphs))
+    if not resample:
+        return order
+    ends = repeat_factors(graphs, resample)[order].cumsum()
+    points = (np.arange(len(order)) + random.random()) * (ends[-1] / len(order))
+    return random.permutation(order[ends.searchsorted(points).clip(max=len(order) - 1)])

@@ -69,3 +69,66 @@ class CrossEntropy(Loss):
     def predicate_losses(self, log_probabilities: Tensor) -> Tensor:
         """[P, R] what each pair would lose if each predicate were the true one."""
         return -log_probabilities
+
+
+class Reweighted(CrossEntropy):
+    """Weights each predicate by its count to the power `-power`. The relations' total weight stays as it was."""
+
+    def __init__(
+        self,
+        counts: ClassCounts,
+        *,
+        entity_weight: NonNegativeFloat,
+        no_relation_weight: NonNegativeFloat,
+        power: NonNegativeFloat,
+    ) -> None:
+        super().__init__(counts, entity_weight=entity_weight, no_relation_weight=no_relation_weight)
+        relations = counts.predicates[1:].clamp(min=1)
+        weights = (relations / relations.min()) ** -power
+        self.predicate_weights[1:] = weights * relations.sum() / (weights * relations).sum()
+
+
+class Focal(CrossEntropy):
+    """Lin et al. (2017): a pair's loss is multiplied by (1 - p)^gamma, so that easy pairs count less."""
+
+    def __init__(
+        self,
+        counts: ClassCounts,
+        *,
+        entity_weight: NonNegativeFloat,
+        no_relation_weight: NonNegativeFloat,
+        gamma: NonNegativeFloat,
+    ) -> None:
+        super().__init__(counts, entity_weight=entity_weight, no_relation_weight=no_relation_weight)
+        self.gamma = gamma
+
+    def predicate_losses(self, log_probabilities: Tensor) -> Tensor:
+        miss = (1 - log_probabilities.exp()).clamp(min=1e-6)  # at 0, the gradient is infinite for gamma < 1
+        return -(miss**self.gamma) * log_probabilities
+
+
+class LogitAdjusted(CrossEntropy):
+    """Menon et al. (2021): the loss adds tau times each predicate's log frequency, so the model need not learn it.
+
+    The adjustment is among the real predicates. The probability of "no relation" stays as it is.
+    """
+
+    def __init__(
+        self,
+        counts: ClassCounts,
+        *,
+        entity_weight: NonNegativeFloat,
+        no_relation_weight: NonNegativeFloat,
+        tau: NonNegativeFloat,
+    ) -> None:
+        super().__init__(counts, entity_weight=entity_weight, no_relation_weight=no_relation_weight)
+        self.offsets = tau * counts.predicates[1:].clamp(min=1).log()
+
+    def predicate_losses(self, log_probabilities: Tensor) -> Tensor:
+        return -with_predicate_logits(log_probabilities, log_probabilities[:, 1:] + self.offsets)
+
+
+def with_predicate_logits(log_probabilities: Tensor, logits: Tensor) -> Tensor:
+    """[P, R] in which the real predicates share their total probability by `logits` [P, R - 1]."""
+    related = log_probabilities[:, 1:].logsumexp(1, keepdim=True)
+    return torch.cat([log_probabilities[:, :1], related + logits.log_softmax(1)], dim=1)

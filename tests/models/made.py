@@ -1,16 +1,21 @@
 """Small models with random weights, and random images for them."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import torch
 
 from sgp.api.config import CONFIGS, compose
-from sgp.batch import Batch
+from sgp.batch import Batch, map_tensors
+from sgp.data.boxes import Boxes
+from sgp.data.loader import Loader, SplitTensors
+from sgp.data.sampling import BatchIndices
 from sgp.data.text.word_vectors import WordVectors
 from sgp.graph import UNKNOWN, Graphs, SceneGraph, Vocabulary
 from sgp.models.backbones.backbone_settings import BackboneSettings
 from sgp.models.inputs import predict
+from sgp.models.losses import ClassCounts, CrossEntropy
 from sgp.models.spec import ModelSpec
 
 MODELS = sorted(file.stem for file in (CONFIGS / "model").glob("*.yaml") if file.stem != "detector")
@@ -18,15 +23,23 @@ GPI_VARIANTS = ["gpi_no_attention", "gpi_neighbor_attention", "gpi_linguistic"]
 VOCABULARY = Vocabulary.of(["cat", "dog", "mat", "hat", "tree"], ["on", "near", "wears"])
 SIZE, WORD_WIDTH = 32, 6
 TINY = BackboneSettings("tiny", "tiny", SIZE, 16, train=True)
+WEIGHTS = {"entity_weight": 4, "no_relation_weight": 0.1}
+LOSS = CrossEntropy(ClassCounts(torch.ones(5).double(), torch.ones(4).double()), **WEIGHTS)
+
+
+@cache
+def config_of(name):
+    return compose("train", [f"model={name}"])
 
 
 def spec_of(name, backbone=TINY):
-    config = compose("train", [f"model={name}"])
+    config = config_of(name)
     settings = {key: 12 if key.endswith("width") else value for key, value in config["model"].items()}
     spec = ModelSpec(settings.pop("name"), settings.pop("_target_"), settings)
+    spec = replace(spec, word_width=WORD_WIDTH * config["words"]["use"])
     if spec.model_class.builds_on == "backbone":
         return replace(spec, backbone=backbone)
-    return replace(spec, baseline=spec_of("baseline", backbone), word_width=WORD_WIDTH * config["words"]["use"])
+    return replace(spec, baseline=spec_of("baseline", backbone))
 
 
 def untrained(name, backbone=TINY, vocabulary=VOCABULARY):
@@ -48,6 +61,7 @@ def disturbed(name, backbone=TINY):
         for weight in model.parameters():
             weight += 0.1 * torch.randn_like(weight)
     model.strength.fill_(0.7)
+    model.criterion = LOSS
     return model
 
 
@@ -78,3 +92,21 @@ def batch_of(graphs, images, dtype=torch.float64):
 def scores(model, graphs, images):
     """From raw boxes and pixels."""
     return predict(model, batch_of(graphs, images, model.strength.dtype))
+
+
+def example(counts, padded=False):
+    """A batch in double precision, with random features and baseline output; every other image has its labels."""
+    random = np.random.default_rng(0)
+    torch.manual_seed(0)
+    graphs = Graphs.of(VOCABULARY, [graph(count, random) for count in counts])
+    nodes, pairs = sum(counts), sum(n * (n - 1) for n in counts)
+    features = torch.randn(nodes, TINY.width), torch.randn(pairs // 2, TINY.width)
+    baseline = torch.randn(nodes, 5).log_softmax(-1), torch.randn(pairs, 2, 4).log_softmax(-1)
+    draw = BatchIndices(np.arange(len(counts)), np.arange(len(counts)) % 2 == 1, padded)
+    packed = next(Loader(Boxes(graphs), cached=SplitTensors(features=features, baseline=baseline)).examples([draw]))
+    return map_tensors(lambda tensor: tensor.double() if tensor.is_floating_point() else tensor, packed)
+
+
+def gradients(model, loss):
+    weights = [weight for name, weight in model.named_parameters() if weight.requires_grad and "backbone" not in name]
+    return torch.autograd.grad(loss, weights, materialize_grads=True)

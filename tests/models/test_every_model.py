@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from sgp.batch import pair_position
+from sgp.batch import map_tensors, pair_position, to_device
 from sgp.engine.runs import Run, RunRecord
+from sgp.models.tde import total_direct_effect
 from tests.models import made
 
 pytestmark = pytest.mark.parametrize("name", made.MODELS)
@@ -88,3 +89,56 @@ def test_an_untrained_context_model_is_its_baseline(name):
     ours, theirs = (made.scores(each, scenes, images) for each in (model, model.baseline))
     assert_close(ours.entities.exp(), theirs.entities.exp(), atol=2e-3, rtol=0)  # the cache's half precision
     assert_close(ours.predicates.exp(), theirs.predicates.exp(), atol=2e-3, rtol=0)
+
+
+def without_dropout(model):
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0
+        elif isinstance(module, torch.nn.MultiheadAttention):
+            module.dropout = 0
+    return model.train()
+
+
+@pytest.mark.parametrize("counts", [(5, 3, 1, 0, 7), (9,), (1, 1)])
+def test_fixed_shapes_change_neither_loss_nor_gradients(name, counts):
+    model = without_dropout(made.disturbed(name))
+    if not model.trainable:
+        pytest.skip("it is counted, not trained")
+    exact, padded = (made.example(counts, padded) for padded in (False, True))
+    assert len(padded[0].boxes) > len(exact[0].boxes)
+    losses = [model.loss(batch, targets) for batch, targets in (exact, padded)]
+    assert_close(*losses)
+    assert_close(*(made.gradients(model, sum(loss.values())) for loss in losses))
+
+
+def test_a_training_step_reads_no_value_from_the_device(name):
+    """Tensors on the meta device have shapes and no values, so reading one raises an error."""
+    model = made.disturbed(name).train().to("meta")
+    if not model.trainable:
+        pytest.skip("it is counted, not trained")
+    model.criterion = made.CrossEntropy(to_device(made.LOSS.counts, torch.device("meta")), **made.WEIGHTS)
+    terms = model.loss(*to_device(made.example((3, 0, 2)), torch.device("meta")))
+    assert all(term.is_meta and term.ndim == 0 for term in terms.values())
+
+
+def test_it_trains_in_bf16(name):
+    model = made.untrained(name).train()
+    if not model.trainable:
+        pytest.skip("it is counted, not trained")
+    model.criterion = made.LOSS
+    example = map_tensors(lambda each: each.float() if each.is_floating_point() else each, made.example((4, 3)))
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = sum(model.loss(*example).values())
+    assert all(gradient.isfinite().all() for gradient in made.gradients(model, loss))
+
+
+def test_tde_changes_only_how_the_real_predicates_share_their_probability(name):
+    model, random = model_named(name), np.random.default_rng(6)
+    scenes, images = [made.unlabelled(made.graph(5, random))], made.pixels(1, random)
+    plain = made.scores(model, scenes, images)
+    with torch.no_grad():
+        effect = total_direct_effect(model, made.batch_of(scenes, images), plain)
+    assert torch.equal(effect.entities, plain.entities) and torch.equal(effect.predicates[:, 0], plain.predicates[:, 0])
+    assert_close(effect.predicates.logsumexp(1), plain.predicates.logsumexp(1))
+    assert not torch.allclose(effect.predicates, plain.predicates)

@@ -5,37 +5,16 @@ from torch.testing import assert_close
 
 from benchmarks.plain_gpi import Dense, PlainGPI
 from sgp.api.config import compose
-from sgp.batch import Topology, map_tensors
+from sgp.batch import Topology
 from sgp.data.boxes import Boxes
-from sgp.data.loader import Loader, SplitTensors
+from sgp.data.loader import Loader
 from sgp.data.sampling import BatchIndices
 from sgp.graph import Graphs, Vocabulary
 from sgp.models.base import Parts
 from sgp.models.gpi import SceneGraphPredictor
 from sgp.models.gpi_layer import GPILayer
-from sgp.models.losses import ClassCounts, CrossEntropy
 from tests.models import made
-
-WEIGHTS = {"entity_weight": 4, "no_relation_weight": 0.1}
-LOSS = CrossEntropy(ClassCounts(torch.ones(5).double(), torch.ones(4).double()), **WEIGHTS)
-
-
-def example(counts, padded=False):
-    """A batch in double precision, with random features and baseline output; every other image has its labels."""
-    random = np.random.default_rng(0)
-    torch.manual_seed(0)
-    graphs = Graphs.of(made.VOCABULARY, [made.graph(count, random) for count in counts])
-    nodes, pairs = sum(counts), sum(n * (n - 1) for n in counts)
-    features = torch.randn(nodes, made.TINY.width), torch.randn(pairs // 2, made.TINY.width)
-    baseline = torch.randn(nodes, 5).log_softmax(-1), torch.randn(pairs, 2, 4).log_softmax(-1)
-    draw = BatchIndices(np.arange(len(counts)), np.arange(len(counts)) % 2 == 1, padded)
-    packed = next(Loader(Boxes(graphs), cached=SplitTensors(features=features, baseline=baseline)).examples([draw]))
-    return map_tensors(lambda tensor: tensor.double() if tensor.is_floating_point() else tensor, packed)
-
-
-def gradients(model, loss):
-    weights = [weight for name, weight in model.named_parameters() if weight.requires_grad and "backbone" not in name]
-    return torch.autograd.grad(loss, weights)
+from tests.models.made import LOSS, WEIGHTS, example, gradients
 
 
 @pytest.mark.parametrize("name", made.GPI_VARIANTS)
@@ -51,20 +30,6 @@ def test_the_packed_model_equals_the_plain_equations(name, at_once):
     ours, theirs = sum(LOSS(packed, targets).values()), sum(plain.loss(images, **WEIGHTS) for images in groups)
     assert_close(ours, theirs)
     assert_close(gradients(model, ours), gradients(model, theirs))
-
-
-@pytest.mark.parametrize("name", ["baseline", "gpi_plus", *made.GPI_VARIANTS])
-@pytest.mark.parametrize("counts", [(5, 3, 1, 0, 7), (9,), (1, 1)])
-def test_fixed_shapes_change_neither_loss_nor_gradients(name, counts):
-    model = made.disturbed(name).train()
-    for module in model.modules():
-        if isinstance(module, torch.nn.Dropout):
-            module.p = 0
-    exact, padded = (example(counts, padded) for padded in (False, True))
-    assert len(padded[0].boxes) > len(exact[0].boxes)
-    losses = [LOSS(model(batch), targets) for batch, targets in (exact, padded)]
-    assert_close(*losses)
-    assert_close(*(gradients(model, sum(loss.values())) for loss in losses))
 
 
 def test_the_linguistic_model_has_about_the_papers_size():

@@ -59,13 +59,18 @@ class EntityHead(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """[N, C] log-probabilities."""
+        logits = self.logits(batch)
+        is_final = self.training or batch.features is None
+        return batch.entity_scores(logits if is_final else with_detector_evidence(batch, logits))
+
+    def logits(self, batch: Batch) -> Tensor:
+        """[N, C] before given labels and a detector's evidence are taken into account."""
         if batch.features is None:
-            return batch.entity_scores(batch.boxes.new_zeros(len(batch.boxes), self.num_labels))
+            return batch.boxes.new_zeros(len(batch.boxes), self.num_labels)
         z_i = torch.cat([self.normalise(batch.features.boxes), box_geometry(batch)], dim=1)
         if type(self.context) is not NoContext:
             z_i, _ = self.context(z_i, pair_geometry(batch), batch.packing)
-        logits = self.classifier(z_i)
-        return batch.entity_scores(logits if self.training else with_detector_evidence(batch, logits))
+        return self.classifier(z_i)
 
 
 class PredicateClassifier(nn.Module):
@@ -93,6 +98,28 @@ class PredicateClassifier(nn.Module):
         """[P, R] log-probabilities."""
         prior = self.prior(labels[graph.subject], labels[graph.object])
         return log_probabilities(self.layers(self.pair(z_i, z_ij, z_i, graph)) + self.prior_weight * prior)
+
+
+class UnionGate(nn.Module):
+    """The predicate logits of Neural Motifs and its successors: W_r ((W_h d_i + W_t d_j) * u_ij).
+
+    d_i is a box's context, and u_ij a pair's union features and geometry after two layers.
+    """
+
+    def __init__(self, node_width: int, edge_width: int, width: int, num_predicates: int, dropout: float) -> None:
+        super().__init__()
+        self.head, self.tail = nn.Linear(node_width, width), nn.Linear(node_width, width, bias=False)
+        self.union = mlp(edge_width, width, width)
+        self.output = nn.Sequential(nn.Dropout(dropout), nn.Linear(width, num_predicates))
+
+    def forward(self, d_i: Tensor, z_ij: Tensor, graph: Topology) -> Tensor:
+        """[P, R]"""
+        gate = self.head(d_i).index_select(0, graph.subject) + self.tail(d_i).index_select(0, graph.object)
+        return self.output(gate * self.union(z_ij))
+
+
+def mlp(inputs: int, hidden: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
 
 
 class RelationHead(nn.Module):

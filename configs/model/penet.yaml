@@ -1,0 +1,13 @@
+# @package _global_
+# Zheng et al. (2023). The published width is 2,048.
+model:
+  name: penet
+  _target_: sgp.models.penet.PENet
+  width: 128
+  label_width: 64
+  dropout: 0.2
+  prior_weight: 0.5  # of the frequency bias
+
+trainer: {epochs: 20, batch_size: 16, learning_rate: 2.0e-3, weight_decay: 0.1, patience: 10}  # the baseline's
+loss: {no_relation_weight: 0.5}
+words: {use: true}

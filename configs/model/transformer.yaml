@@ -1,0 +1,16 @@
+# @package _global_
+# From Tang's Scene Graph Benchmark. The published width is 512.
+model:
+  name: transformer
+  _target_: sgp.models.transformer.Transformer
+  width: 128
+  label_width: 64
+  dropout: 0.3
+  prior_weight: 0.5  # of the frequency bias
+  heads: 4
+  object_layers: 2
+  edge_layers: 1
+
+trainer: {epochs: 20, batch_size: 16, learning_rate: 2.0e-3, weight_decay: 0.1, patience: 10}  # the baseline's
+loss: {no_relation_weight: 0.5}
+words: {use: true}

@@ -1,0 +1,88 @@
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from sgp.api.config import compose
+from sgp.data.sampling import epoch_order, repeat_factors
+from sgp.graph import Graphs
+from sgp.models.losses import ClassCounts, Loss
+from sgp.models.tde import BLANK_BOX, total_direct_effect
+from sgp.settings import call, find_class
+from tests.models import made
+
+COUNTS = ClassCounts(torch.ones(5), torch.tensor([1000.0, 90, 9, 1]))
+PROBABILITIES = torch.tensor([[0.4, 0.3, 0.2, 0.1]])
+
+
+@cache
+def config_of(name):
+    return compose("train", [f"loss={name}"])["loss"]
+
+
+def loss_named(name, **changes):
+    settings = config_of(name) | changes
+    return call(find_class(settings.pop("_target_"), Loss, "loss"), COUNTS, settings=settings, key="loss")
+
+
+@pytest.mark.parametrize(("name", "key"), [("reweighted", "power"), ("focal", "gamma"), ("logit_adjusted", "tau")])
+def test_each_loss_is_cross_entropy_at_strength_zero_only(name, key):
+    plain, zero, usual = (
+        loss.predicate_loss(PROBABILITIES.log(), torch.tensor([[0.0, 0, 0.5, 0.5]]))
+        for loss in (loss_named("cross_entropy"), loss_named(name, **{key: 0}), loss_named(name))
+    )
+    assert_close(zero, plain)
+    assert abs(usual - plain) > 0.1
+
+
+def test_full_reweighting_gives_every_predicate_the_same_total_weight():
+    weights = loss_named("reweighted", power=1).predicate_weights
+    assert_close(weights * COUNTS.predicates, torch.tensor([100, 100 / 3, 100 / 3, 100 / 3]))
+
+
+def test_the_focal_loss_by_hand_and_at_certainty():
+    assert loss_named("focal").predicate_losses(PROBABILITIES.log())[0, 2] == pytest.approx(-(0.8**2) * np.log(0.2))
+    certain = torch.tensor([[0.0, -23, -23, -23]], requires_grad=True)
+    loss_named("focal", gamma=0.5).predicate_loss(certain, torch.eye(4)[:1]).backward()
+    assert certain.grad.isfinite().all()
+
+
+def test_under_the_logit_adjusted_loss_a_model_without_evidence_has_no_favourite():
+    logits, shares = torch.zeros(1, 4, requires_grad=True), (COUNTS.predicates / 1100)[None]
+    loss = loss_named("logit_adjusted", tau=1)
+    loss.predicate_loss(logits.log_softmax(1), shares).backward()
+    assert_close(logits.grad[0, 1:], logits.grad[0, 1].expand(3))
+
+
+def long_tailed():
+    """96 images with the first predicate, 3 with the second too, and one without a relation."""
+    scene = made.graph(3, np.random.default_rng(0))
+    rows = [[[0, 1, 1]]] * 96 + [[[0, 1, 1], [1, 2, 2]]] * 3 + [[]]
+    return Graphs.of(made.VOCABULARY, [replace(scene, relations=np.array(r, int).reshape(-1, 3)) for r in rows])
+
+
+def test_an_image_is_drawn_as_often_as_its_rarest_predicate_asks():
+    graphs, random = long_tailed(), np.random.default_rng(0)
+    factors = repeat_factors(graphs, 0.5)
+    assert factors == pytest.approx([1] * 96 + [(0.5 * 102 / 3) ** 0.5] * 3 + [1])
+    counts = np.array([np.bincount(epoch_order(graphs, 0.5, random), minlength=100) for _ in range(200)])
+    expected = 100 * factors / factors.sum()
+    assert (counts.sum(1) == 100).all() and np.abs(counts - expected).max() < 1
+    assert counts.mean(0) == pytest.approx(expected, abs=0.1)
+
+
+def test_without_resampling_an_epoch_has_every_image_once():
+    assert sorted(epoch_order(long_tailed(), 0, np.random.default_rng(0))) == [*range(100)]
+
+
+@pytest.mark.parametrize("name", ["baseline", "motifs", "frequency"])
+@torch.no_grad()
+def test_tde_leaves_nothing_of_what_the_labels_alone_suggest(name):
+    model, scene = made.disturbed(name, None), made.graph(4, np.random.default_rng(0))
+    batch = made.batch_of([replace(scene, boxes=made.SIZE * np.array([BLANK_BOX] * 4, np.float32))], None)
+    plain = model(batch)
+    assert plain.predicates[:, 1:].std(1).max() > 0.01
+    assert total_direct_effect(model, batch, plain).predicates[:, 1:].std(1).max() < 1e-9
