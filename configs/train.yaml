@@ -23,6 +23,7 @@ trainer:
   grad_clip: null  # the largest norm of a step's gradient
   max_pairs: 50000  # in one step of one process; past it, the most crowded images train on a sample of their boxes
   detected_boxes: 16  # of an image, in a step on a detector's boxes; 0 trains on annotated boxes only
+  resample: 0  # draws images more often if they have a predicate with less than this share of all relations
   average: 0  # the decay of a running average of the weights, which is then what is validated and kept
   monitor: recall_and_ap  # picks the best checkpoint on val; or recall, loss, or one metric such as sgcls/R@50
   patience: 5  # stop after this many epochs without a better checkpoint

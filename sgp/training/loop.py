@@ -15,7 +15,7 @@ from torch import Tensor
 
 from sgp.batch import Batch, Targets
 from sgp.data.loader import Loader
-from sgp.data.sampling import BatchIndices, sample_boxes
+from sgp.data.sampling import BatchIndices, epoch_order, sample_boxes
 from sgp.engine.runs import Run
 from sgp.engine.runtime import Runtime, out_of_memory_advice
 from sgp.errors import SgpError
@@ -94,7 +94,7 @@ class Trainer:
         """
         settings, epoch, detected = self.settings, self.progress.epoch, loader is not self.loaders[0]
         random = np.random.default_rng([self.seed, epoch, *[1] * detected])
-        order = random.permutation(len(loader.graphs))
+        order = epoch_order(loader.graphs, settings.resample, random)
         given = random.random(len(order)) < (0.5 if Task.SGCLS in self.model.tasks and not detected else 1)
         max_boxes = settings.detected_boxes if detected else MAX_BOXES
         for start in range(self.progress.images, len(order), settings.batch_size):

@@ -24,6 +24,7 @@ class TrainerSettings:
     grad_clip: PositiveFloat | None
     max_pairs: Annotated[int, Field(ge=2)]
     detected_boxes: NonNegativeInt
+    resample: Fraction
     average: Fraction
     monitor: str
     patience: PositiveInt
