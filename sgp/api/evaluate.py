@@ -49,6 +49,7 @@ class EvalConfig:
     run_dir: AnyPath | None
     compare: AnyPath | None
     debias: FiniteFloat
+    tde: bool
     export: bool
     report: bool
     examples: ExampleSettings
@@ -109,7 +110,7 @@ def _score_run(settings: EvalConfig, config: Config, runtime: Runtime) -> Writte
 
 
 def _score_file(path: Path, settings: EvalConfig, config: Config, runtime: Runtime) -> WrittenEvaluation | None:
-    for key in ("checkpoint", "boxes", "debias", "export"):
+    for key in ("checkpoint", "boxes", "debias", "tde", "export"):
         if getattr(settings, key):
             raise SgpError(f"{key}= does not go with predictions=, which scores a file as it is")
     if not (task := settings.task):
@@ -131,7 +132,7 @@ def _score_file(path: Path, settings: EvalConfig, config: Config, runtime: Runti
 
 def _context(store: Store, settings: EvalConfig, config: Config, runtime: Runtime) -> EvalContext:
     batch_size: int = typed(PositiveInt, config["trainer"]["batch_size"], "trainer.batch_size")
-    protocol = Protocol.of(store, settings.split, settings.debias)
+    protocol = Protocol.of(store, settings.split, settings.debias, tde=settings.tde)
     boxes = BoxFile(settings.boxes, settings.input) if settings.boxes else None
     return EvalContext(store, protocol, runtime, batch_size, settings.detector, boxes)
 

@@ -32,6 +32,7 @@ from sgp.graph import UNKNOWN, Floats, Ints, SceneGraph, Task
 from sgp.models.backbones.pretraining import pretraining_of
 from sgp.models.base import Model
 from sgp.models.inputs import complete, with_box_scores
+from sgp.models.tde import total_direct_effect
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +80,8 @@ class RunEvaluator:
             parts.append(store.path.stem)
         if protocol.debias:
             parts.append(f"debias-{protocol.debias:g}")
+        if protocol.tde:
+            parts.append("tde")
         if self.run.which == "last":
             parts.append("last")
         home = self.run.path if parts == ["test"] else self.run.path / "-".join(["eval", *parts])
@@ -113,6 +116,8 @@ class RunEvaluator:
         def predict(batch: Batch) -> BatchPrediction:
             batch = complete(model, batch)
             scores = with_box_scores(batch, model(batch))
+            if context.protocol.tde:
+                scores = total_direct_effect(model, batch, scores)
             if detailed and task != Task.SGDET:
                 return rank_in_detail(batch, scores, model.predicate_log_frequency, t, topics, per_pair)
             return BatchPrediction(rank(batch, debias(scores, model.predicate_log_frequency, t), per_pair))

@@ -35,9 +35,10 @@ class Protocol:
     predicates: int  # what mR divides by
     debias: float
     truth: str  # a digest of the split's annotations, and of the training triples that decide what is zero-shot
+    tde: bool = False
 
     @classmethod
-    def of(cls, store: Store, split: str, debias: float = 0) -> Self:
+    def of(cls, store: Store, split: str, debias: float = 0, *, tde: bool = False) -> Self:
         truth, train = store.split(split), store.splits.get("train")
         columns = [truth.box_starts, truth.boxes, truth.labels, truth.relation_starts, truth.relations]
         hashes = [hashlib.sha256(column.tobytes()).hexdigest() for column in columns]
@@ -50,12 +51,13 @@ class Protocol:
             comparable=store.origin.comparable and split == "test",
             predicates=len(store.listed_predicates or store.vocabulary.predicates[1:]),
             debias=debias,
+            tde=tde,
             truth=digest(asdict(store.vocabulary), list(truth.image_ids), hashes, seen),
         )
 
     def __str__(self) -> str:
         debias = f", debias={self.debias:g}" if self.debias else ""
-        return f"{self.data}, {self.split} split, {self.images:,} images{debias}"
+        return f"{self.data}, {self.split} split, {self.images:,} images{debias}{', tde=true' * self.tde}"
 
     def has_truth_of(self, other: "Protocol") -> bool:
         return (self.split, self.truth) == (other.split, other.truth)
@@ -83,6 +85,7 @@ class Comparison:
     other: Source
     other_debias: float
     differences: dict[str, Difference]
+    other_tde: bool = False
 
 
 @dataclass(frozen=True)
@@ -114,7 +117,8 @@ class TaskEvaluation:
 
     def compared(self, other: "TaskEvaluation", seed: int) -> Self:
         theirs = other.summary
-        comparison = Comparison(theirs.source, theirs.protocol.debias, differences(self.recalls, other.recalls, seed))
+        gaps = differences(self.recalls, other.recalls, seed)
+        comparison = Comparison(theirs.source, theirs.protocol.debias, gaps, theirs.protocol.tde)
         return replace(self, summary=replace(self.summary, comparison=comparison))
 
     def same_model(self, other: "TaskEvaluation") -> bool:

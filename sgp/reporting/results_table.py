@@ -100,8 +100,8 @@ class Results:
 
     @property
     def protocol(self) -> Protocol:
-        """With `debias` only if every row has the same."""
-        protocol = self.rows[0].protocol
+        """With `debias` and `tde` only if every row has the same."""
+        protocol = replace(self.rows[0].protocol, tde=all(row.protocol.tde for row in self.rows))
         return (
             protocol
             if all(row.protocol.debias == protocol.debias for row in self.rows)

@@ -75,7 +75,7 @@ def _comparison(summary: TaskSummary) -> Table | None:
     if not (comparison := summary.comparison):
         return None
     debias = f"; debias={comparison.other_debias:g}" if comparison.other_debias else ""
-    notes = [heading(summary), f"Minus: {_described(comparison.other)}{debias}."]
+    notes = [heading(summary), f"Minus: {_described(comparison.other)}{debias}{'; tde=true' * comparison.other_tde}."]
     notes += [note for note in caveats(comparison.other) if note not in caveats(summary.source)]
     notes.append(f"Points, with the 95% paired bootstrap interval over images; {NOISE}")
     cells = {name: signed(gap) for name, gap in comparison.differences.items()}
