@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from sgp.data.preprocess.misreading import check_boxes, check_relations
@@ -14,7 +13,7 @@ from sgp.data.preprocess.summary import count
 from sgp.data.store import Store, check_replaceable, write_store
 from sgp.errors import SgpError
 from sgp.graph import Graphs
-from sgp.settings import call, typed
+from sgp.settings import UserPath, call, typed
 
 SHARED_KEYS = ("_target_", "store", "images", "cache", "test", "force")  # the other keys are the reader's own
 
@@ -26,8 +25,8 @@ def preprocess(reader: Callable[..., Source], data: Mapping[str, Any], seed: int
     if "test" in inspect.signature(reader).parameters:  # the reader makes its own test split, as `shapes` does
         settings["test"], test = test, None
     options = ReaderOptions(
-        store=typed(Path, data["store"], "data.store").expanduser(),
-        images=typed(Path | None, data.get("images"), "data.images"),
+        store=typed(UserPath, data["store"], "data.store"),
+        images=typed(UserPath | None, data.get("images"), "data.images"),
         seed=seed,
         test=typed(Share | None, test, "data.test"),
         force=typed(bool, data.get("force", False), "data.force"),

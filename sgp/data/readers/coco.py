@@ -16,6 +16,7 @@ from sgp.data.readers.coco_layouts import NEEDS, Part, find_files, maelic_parts,
 from sgp.data.store import SPLITS, Origin
 from sgp.errors import SgpError
 from sgp.graph import NO_RELATION, Floats, Graphs, SceneGraph, Vocabulary
+from sgp.settings import UserPath
 
 PLACEHOLDERS = ("__background__", NO_RELATION)  # listed by some files, but not classes
 ADVICE = Advice(
@@ -33,11 +34,11 @@ Ends = Literal["ids", "positions"]
 def read(
     options: ReaderOptions,
     *,
-    root: Path | None,
+    root: UserPath | None,
     upright: bool | None,
     box_format: BoxFormat,
     relation_ends: Ends | None,
-    annotations: dict[Literal["train", "val", "test"], Path | None],
+    annotations: dict[Literal["train", "val", "test"], UserPath | None],
 ) -> Source:
     named: dict[str, Path] = {split: path for split in SPLITS if (path := annotations.get(split))}  # type: ignore[call-overload]
     root = folder(root or next((path.parent for path in named.values()), None), "data.root")

@@ -1,6 +1,5 @@
 """GQA's scene graphs (Hudson and Manning, 2019): whole, or cut to the commonest labels and predicates."""
 
-from pathlib import Path
 from typing import NotRequired
 
 from pydantic import PositiveInt
@@ -13,6 +12,7 @@ from sgp.data.preprocess.layouts import split_files
 from sgp.data.preprocess.sanitize import MISSING_BOX
 from sgp.data.preprocess.source import Advice, ReaderOptions, Source
 from sgp.data.store import Origin
+from sgp.settings import UserPath
 
 ADVICE = Advice(
     boxes="In GQA's layout, x and y are a box's top left corner and w and h its size, in pixels",
@@ -42,7 +42,7 @@ class Scene(TypedDict):
 
 
 def read(
-    options: ReaderOptions, *, root: Path | None, labels: PositiveInt | None, predicates: PositiveInt | None
+    options: ReaderOptions, *, root: UserPath | None, labels: PositiveInt | None, predicates: PositiveInt | None
 ) -> Source:
     root, files = split_files(root, "*[sS]cene[gG]raphs.json", "train_sceneGraphs.json or val_sceneGraphs.json")
     collector = GraphCollector()

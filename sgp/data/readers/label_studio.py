@@ -18,6 +18,7 @@ from sgp.data.preprocess.source import Advice, PreprocessStats, ReaderOptions, S
 from sgp.data.readers.label_studio_images import find_images, image_address
 from sgp.data.store import Origin
 from sgp.errors import SgpError, first_few
+from sgp.settings import UserPath
 
 ADVICE = Advice(
     boxes="Label Studio's x, y, width and height are percentages of the image's size, not pixels",
@@ -65,10 +66,11 @@ class Relation(TypedDict):
     labels: NotRequired[list[ClassName] | None]
 
 
+Root = Annotated[Annotated[list[UserPath], Field(min_length=1)] | UserPath | None, Field(union_mode="left_to_right")]
 Chosen = dict[str, tuple[str, Annotation]]  # by image address: an annotation, after its place in an export
 
 
-def read(options: ReaderOptions, *, root: Path | Annotated[list[Path], Field(min_length=1)] | None) -> Source:
+def read(options: ReaderOptions, *, root: Root) -> Source:
     exports = _exports(root)
     home, stats, collector = exports[0].parent, options.stats, GraphCollector()
     annotated: defaultdict[str, Chosen] = defaultdict(dict)

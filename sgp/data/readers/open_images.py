@@ -18,6 +18,7 @@ from sgp.data.preprocess.source import Advice, PreprocessStats, ReaderOptions, S
 from sgp.data.store import Origin
 from sgp.errors import SgpError, first_few
 from sgp.progress import tqdm
+from sgp.settings import UserPath
 
 ATTRIBUTE = "is"  # the predicate of a row that gives one box an attribute
 ADVICE = Advice(
@@ -33,7 +34,7 @@ Entity = tuple[str, tuple[float, ...]]  # a label's code and a box
 Scene = tuple[dict[Entity, int], list[tuple[int, int, str]]]  # each distinct entity's position, and the relations
 
 
-def read(options: ReaderOptions, *, root: Path | None) -> Source:
+def read(options: ReaderOptions, *, root: UserPath | None) -> Source:
     root, files = _files(root)
     stats, images, collector = options.stats, options.images or root, GraphCollector()
     scenes = {split: _scenes(path, split, stats) for split, path in files.items()}

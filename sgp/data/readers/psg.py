@@ -14,6 +14,7 @@ from sgp.data.preprocess.source import Advice, ReaderOptions, Source, folder
 from sgp.data.store import Origin
 from sgp.errors import SgpError
 from sgp.graph import Graphs, SceneGraph, Vocabulary
+from sgp.settings import UserPath
 
 IMAGE_FOLDERS = ("", "coco/", "../coco/", "images/")
 ADVICE = Advice(
@@ -38,7 +39,7 @@ class Record(TypedDict):
     relations: NotRequired[list[tuple[Position, Position, NonNegativeInt]] | None]
 
 
-def read(options: ReaderOptions, *, root: Path | None) -> Source:
+def read(options: ReaderOptions, *, root: UserPath | None) -> Source:
     path = root if root and root.is_file() else _find(folder(root, "data.root"))
     things, stuff, predicates = (
         list(stream_checked(ClassName, path, f"{kind}_classes")) for kind in ("thing", "stuff", "predicate")

@@ -22,6 +22,7 @@ from sgp.data.readers.vg_hdf5 import ADVICE, FRAME, BoxFormat, read_columns
 from sgp.data.store import Origin
 from sgp.errors import SgpError
 from sgp.graph import Floats, Graphs, Vocabulary
+from sgp.settings import UserPath
 
 SPLIT_CODES = {"train": 0, "val": 1, "test": 2}  # the released file has no val
 
@@ -36,7 +37,7 @@ class Dictionary(TypedDict):
 def read(
     options: ReaderOptions,
     *,
-    root: Path | None,
+    root: UserPath | None,
     download: bool | None,
     val: Val,
     box_format: BoxFormat,

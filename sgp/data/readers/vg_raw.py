@@ -33,6 +33,7 @@ from sgp.data.readers.vg_steps import parse_aliases
 from sgp.data.store import Origin
 from sgp.errors import SgpError, first_few
 from sgp.graph import UNKNOWN, Graphs, SceneGraph, Vocabulary
+from sgp.settings import UserPath
 
 ALIAS_KEYS = ("object_aliases", "predicate_aliases")
 LEAST_NAMED = 0.1  # of the boxes: with fewer in VG150's vocabulary, the data is not Visual Genome
@@ -45,10 +46,10 @@ ADVICE = Advice(
 def read(
     options: ReaderOptions,
     *,
-    root: Path | None,
+    root: UserPath | None,
     download: bool | None,
     visual_genome: bool | None,
-    aliases: Path | None,
+    aliases: UserPath | None,
     labels: PositiveInt | None,
     predicates: PositiveInt | None,
     val: Val,

@@ -14,6 +14,7 @@ from sgp.data.preprocess.source import Advice, ReaderOptions, Source, folder
 from sgp.data.store import SPLITS, Origin
 from sgp.errors import SgpError
 from sgp.graph import Graphs, SceneGraph, Vocabulary
+from sgp.settings import UserPath
 
 ADVICE = Advice(boxes="In VRD's layout, `bbox` is ymin, ymax, xmin, xmax, in pixels")
 
@@ -34,7 +35,7 @@ class Size(TypedDict):
     height: Side
 
 
-def read(options: ReaderOptions, *, root: Path | None) -> Source:
+def read(options: ReaderOptions, *, root: UserPath | None) -> Source:
     root = folder(root, "data.root")
     if not (present := [split for split in SPLITS if (root / f"annotations_{split}.json").is_file()]):
         raise unknown_layout(root, "annotations_train.json or annotations_test.json")
