@@ -4,26 +4,38 @@ defaults:
   - input
   - _self_
 
-checkpoint: null  # a run directory; by default the newest finished run
-images: null  # a picture, or a folder with its subfolders; a run with backbone=none needs none
+checkpoint: null  # a run directory, or a Hugging Face repository as OWNER/NAME; by default the newest finished run
+images: null  # an image, a video, or a folder with its subfolders
 boxes: null  # the graph format, COCO or Ultralytics results, or YOLO text; by default the detector finds boxes
+image_size: null  # [WIDTH,HEIGHT] in place of images=, for a run with backbone=none that is given boxes=
 run_dir: null  # for the output; by default a new folder in runs/
-resume: false  # go on in a run_dir that has graphs already, with the pictures that have none
+resume: false  # go on in a run_dir that has graphs already, with the images that have none
+min_score: null  # weaker relations are left out; by default graphs.jsonl keeps all, and drawings those from 0.1
+frame_step: 30  # a video gets a graph for every Nth frame
 debias: 0  # from 0 to 1: favours rare predicates, by dividing each one's probability by its frequency to this power
 drawings: jpg  # jpg, png, svg, pdf or none
-top: 12  # relations in a drawing and on the page; graphs.jsonl has every pair
+top: 12  # relations in a drawing and in the gallery
 label_studio: false  # also write the graphs as Label Studio's pre-annotations, with a labelling setup
 label_studio_url: null  # the address of the images' folder there; by default /data/local-files/?d=FOLDER
+
+backbone:
+  source: null  # a folder with a copy of the run's pretrained backbone, for a machine without a network
 
 hydra:
   help:
     template: |
-      sgp predict [key=value ...]: make scene graphs for your own photographs.
+      sgp predict [key=value ...]: make scene graphs for your own images and videos.
 
-        sgp predict checkpoint=RUN images=FILE_OR_DIR run_dir=OUT           with a pretrained detector's boxes
-        sgp predict checkpoint=RUN images=DIR boxes=FILE.jsonl run_dir=OUT  with your own
+        sgp predict checkpoint=RUN images=FILE_OR_DIR run_dir=OUT           with a detector's boxes
+        sgp predict checkpoint=RUN images=DIR boxes=FILE.jsonl run_dir=OUT  with your own boxes
 
       It writes graphs.jsonl, a drawing of each graph, and index.html to browse them.
+      If you have no run, use `sgp photos images=DIR`, which needs none.
 
-      Keys and their values:
+        min_score=0.2   leave out relations with a lower score
+        frame_step=30   in a video, take every Nth frame
+        drawings=none   much faster for many images; or jpg, png, svg, pdf
+        resume=true     go on in a run_dir, with the images that have no graph yet
+
+      All keys and their values:
       $CONFIG

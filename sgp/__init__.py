@@ -1,6 +1,6 @@
 """Scene graphs from images.
 
-graph = sgp.load("runs/gpi").predict("photo.jpg")
+graph = sgp.load("runs/gpi").predict("image.jpg")
 print(graph.triples(top=10))
 """
 
@@ -87,15 +87,23 @@ def search(graphs: str | PathLike[str], query: str, **keys: Any) -> "SearchResul
     return search(compose("search", overrides_of((), {"graphs": graphs, "query": query, **keys})))
 
 
-def load(run: str | PathLike[str], *, device: str = "auto", detector: Mapping[str, Any] | None = None) -> "Predictor":
-    """The predictor of a run directory. `device` is auto, cpu, cuda or cuda:N.
+def load(
+    run: str | PathLike[str],
+    *,
+    device: str = "auto",
+    precision: str = "auto",
+    detector: Mapping[str, Any] | None = None,
+    backbone: str | PathLike[str] | None = None,
+) -> "Predictor":
+    """The predictor of a run: its directory, or its Hugging Face repository as "owner/name".
 
-    `detector` changes the settings of the detector that finds boxes where none are given, as in
-    `{"source": "hub id or folder", "threshold": 0.5}`. It is downloaded when it is first needed.
+    `device` is auto, cpu, cuda or cuda:N. `precision` is auto (that of training), fp32 or bf16. `detector` changes the
+    settings of the detector that finds boxes where none are given, as in `{"max_boxes": 20}`. `backbone` is a folder
+    with a copy of the run's pretrained backbone, for a machine without a network.
     """
     from sgp.inference.predictor import Predictor
 
-    return Predictor(Path(run), str(device), detector or {})
+    return Predictor(Path(run).expanduser(), str(device), detector or {}, precision, backbone)
 
 
 def _draw(graph: SceneGraph, path: str | PathLike[str] | None, top: int | None, min_score: float | None) -> "Figure":

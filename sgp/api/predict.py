@@ -1,14 +1,16 @@
-"""`sgp predict`: make scene graphs for a user's pictures."""
+"""`sgp predict`: make scene graphs for a user's images and videos."""
 
 import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from pydantic import FiniteFloat, NonNegativeInt
+from pydantic import FiniteFloat, NonNegativeInt, PositiveInt
 
 from sgp.api.config import Config
-from sgp.api.shared import AnyPath, import_modules
+from sgp.api.shared import import_modules
 from sgp.data import label_studio_tasks
 from sgp.data.box_files import BoxFile
 from sgp.data.input_settings import InputSettings
@@ -17,22 +19,26 @@ from sgp.engine.runs import Run, new_run_path, newest_finished_run
 from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
 from sgp.files import digest_tensors
-from sgp.inference.inputs import GRAPHS, find_photos
-from sgp.inference.pipeline import Pipeline
+from sgp.inference.inputs import GRAPHS, OUTPUT, Input, find_inputs
+from sgp.inference.job import predict_inputs
+from sgp.inference.pipeline import ImageSize, MinScore, Pipeline
 from sgp.inference.writer import PredictConfig, PredictionWriter
-from sgp.settings import typed
+from sgp.settings import UserPath, typed
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Settings:
-    checkpoint: AnyPath | None
-    images: AnyPath | None
-    boxes: AnyPath | None
+    checkpoint: UserPath | None
+    images: UserPath | None
+    boxes: UserPath | None
+    image_size: ImageSize | None
     input: InputSettings
-    run_dir: AnyPath | None
+    run_dir: UserPath | None
     resume: bool
+    min_score: MinScore | None
+    frame_step: PositiveInt
     debias: FiniteFloat
     drawings: Literal["jpg", "png", "svg", "pdf", "none"]
     top: NonNegativeInt
@@ -40,44 +46,76 @@ class Settings:
     label_studio_url: str | None
     detector: DetectorSettings
 
+    def __post_init__(self) -> None:
+        if not (self.images or self.boxes):
+            raise SgpError("images=FILE_OR_DIR is required")
+        if self.images and self.image_size:
+            raise SgpError("image_size stands in for images=: give one or the other")
+        if self.resume and not self.run_dir:
+            raise SgpError("resume=true needs the run_dir= to go on in")
+
 
 @dataclass(frozen=True)
 class WrittenGraphs:
     folder: Path
     files: list[str]
     graphs: int  # in the folder
-    tried: int  # images, this time
+    tried: int  # files, this time
     failed: dict[str, str]  # each file's cause
 
 
 def predict(config: Config) -> WrittenGraphs | None:
     """Under torchrun, only process 0 has a result."""
     settings: Settings = typed(Settings, config | {"images": config["images"] or config["data"]["images"]}, "")
-    if not (settings.images or settings.boxes):
-        raise SgpError("images=FILE_OR_DIR is required")
-    if settings.resume and not settings.run_dir:
-        raise SgpError("resume=true needs the run_dir= to go on in")
     if settings.label_studio:
         label_studio_tasks.check_request(settings.images, None if settings.resume else settings.run_dir)
     boxes = BoxFile(settings.boxes, settings.input) if settings.boxes else None
     import_modules(config)
     runtime = Runtime.configured(config["trainer"])
-    trained = Run.open(settings.checkpoint) if settings.checkpoint else runtime.on_main(newest_finished_run)
-    if not settings.checkpoint:
-        log.info("No checkpoint= was given, so the newest finished run is used: %s", trained.path)
-    if not trained.record.finished:
-        log.warning("%s has not finished training; its best checkpoint so far is used", trained.path)
+    run = Run.open(settings.checkpoint) if settings.checkpoint else runtime.on_main(lambda: _newest_run(settings))
+    run = run.with_backbone(typed(UserPath | None, config["backbone"]["source"], "backbone.source"))
+    if not run.record.finished:
+        log.warning("%s has not finished training; its best checkpoint so far is used", run.path)
 
-    pipeline = Pipeline(trained, settings.detector, runtime)
+    pipeline = Pipeline(run, settings.detector, runtime)
     if pipeline.model.backbone is not None and not settings.images:
         raise SgpError("images=FILE_OR_DIR is required: this run looks at pixels")
-    photos = runtime.on_main(lambda: find_photos(settings.images, boxes, trained.vocabulary))
-    for photo in photos:
-        pipeline.check(photo.given)
+    inputs = runtime.on_main(lambda: find_inputs(settings.images, boxes, run.vocabulary, settings.image_size))
+    for each in inputs:
+        pipeline.check(each.given)
+    path = runtime.on_main(lambda: settings.run_dir or new_run_path("predict"))
+    writer = PredictionWriter(path, _predict_config(settings, run, pipeline), run.vocabulary)
+    runtime.on_main(lambda: writer.folder.check(OUTPUT))
+    pipeline.warm_up(detector=not boxes)
 
-    recipe = PredictConfig(
-        model=trained.model_name,
-        backbone=trained.backbone_name,
+    with ExitStack() as held:
+        runtime.on_main(lambda: held.enter_context(writer.folder.claim(OUTPUT)))
+        finished = runtime.on_main(lambda: writer.finished(resume=settings.resume))
+        if finished:
+            log.info("%s has %d graphs already, which are kept", path, len(finished))
+        added, failed = predict_inputs(inputs, finished, pipeline, writer)
+        if not runtime.is_main:
+            return None
+        files = writer.contents + _write_label_studio_tasks(settings, inputs, writer)
+    return WrittenGraphs(path, files, len(finished) + added, sum(each.key not in finished for each in inputs), failed)
+
+
+def _newest_run(settings: Settings) -> Run:
+    try:
+        run = newest_finished_run()
+    except SgpError as error:
+        images = settings.images or "DIR"
+        raise SgpError(
+            f"{error}. With no run and no data set, use: sgp photos images={images} (or make photos IMAGES={images})"
+        ) from error
+    log.info("No checkpoint= was given, so the newest finished run is used: %s", run.path)
+    return run
+
+
+def _predict_config(settings: Settings, run: Run, pipeline: Pipeline) -> PredictConfig:
+    return PredictConfig(
+        model=run.model_name,
+        backbone=run.backbone_name,
         weights=digest_tensors(pipeline.model.state_dict()),
         images=str(settings.images.resolve()) if settings.images else None,
         boxes=str(settings.boxes.resolve()) if settings.boxes else None,
@@ -85,22 +123,16 @@ def predict(config: Config) -> WrittenGraphs | None:
         debias=settings.debias,
         drawings=settings.drawings,
         top=settings.top,
+        min_score=settings.min_score,
+        frame_step=settings.frame_step,
+        image_size=settings.image_size,
     )
-    album = PredictionWriter(
-        runtime.on_main(lambda: settings.run_dir or new_run_path("predict")), recipe, trained.vocabulary
-    )
-    finished = runtime.on_main(lambda: album.finished(resume=settings.resume))
-    waiting = [photo for photo in photos if photo.file not in finished]
-    if finished:
-        log.info("%s has %d graphs already; %d pictures are left", album.path, len(finished), len(waiting))
-    if waiting:
-        pipeline.warm_up(detector=not settings.boxes)
-    failed = album.fill(waiting, pipeline, runtime)
-    files = album.contents
-    if settings.label_studio and settings.images and runtime.is_main:
-        paths = {photo.file: photo.path for photo in photos if photo.path}
-        url = settings.label_studio_url or label_studio_tasks.local_files_url(settings.images)
-        files += label_studio_tasks.write_beside(album.path / GRAPHS, paths, trained.vocabulary, url, settings.top)
 
-    graphs = len(finished) + len(waiting) - len(failed)
-    return WrittenGraphs(album.path, files, graphs, len(waiting), failed) if runtime.is_main else None
+
+def _write_label_studio_tasks(settings: Settings, inputs: Sequence[Input], writer: PredictionWriter) -> list[str]:
+    """If they are asked for. Videos get none."""
+    if not (settings.label_studio and settings.images):
+        return []
+    paths = {each.file: each.path for each in inputs if each.path and not each.video}
+    url = settings.label_studio_url or label_studio_tasks.local_files_url(settings.images)
+    return label_studio_tasks.write_beside(writer.path / GRAPHS, paths, writer.vocabulary, url, settings.top)

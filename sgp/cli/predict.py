@@ -1,10 +1,12 @@
 """`sgp predict`"""
 
+import shlex
 from collections.abc import Sequence
 
 from sgp.api.config import Config
 from sgp.api.predict import WrittenGraphs, predict
 from sgp.errors import SgpError, first_few
+from sgp.inference.inputs import PAGE
 
 
 def run(config: Config, overrides: Sequence[str]) -> None:
@@ -15,5 +17,8 @@ def report(written: WrittenGraphs | None) -> None:
     if written:
         count, failed = written.graphs, written.failed
         print(f"Wrote {count:,} graph{'s' * (count != 1)} in {written.folder}: {', '.join(written.files)}")
+        if count:
+            search = f"sgp search graphs={shlex.quote(str(written.folder))} 'query=SUBJECT PREDICATE OBJECT'"
+            print(f"Next, open {written.folder / PAGE}, or find images with: {search}")
         if failed:
             raise SgpError(f"{len(failed):,} of {written.tried:,} files failed: {first_few(failed)}")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -22,7 +23,7 @@ TURNS = {  # what sets an image upright, by its EXIF orientation
 }
 
 
-def load_image(path: Path, *, upright: bool) -> Image.Image:
+def load_image(path: Path | BinaryIO, *, upright: bool) -> Image.Image:
     """An RGB image. `upright` applies the file's EXIF rotation."""
     with _opened(path) as image:
         return _upright(image) if upright else to_rgb(image)
@@ -52,9 +53,10 @@ def _upright(image: Image.Image) -> Image.Image:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    with _refusing_damage(str(path)), Image.open(path) as image:
-        check_size(image.size, str(path))
+def _opened(path: Path | BinaryIO) -> Iterator[Image.Image]:
+    name = str(path) if isinstance(path, Path | str) else "the data"
+    with _refusing_damage(name), Image.open(path) as image:
+        check_size(image.size, name)
         yield image
 
 

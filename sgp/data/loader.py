@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -197,16 +197,22 @@ class Loader:
         return table.index_select(0, to_device(_padded(rows, length), self.home)).float()
 
 
-def prefetch(make: Callable[[A], B], items: Iterable[A], workers: int) -> Iterator[B]:
-    """`map`, with up to `workers` results being made in threads while the caller works."""
+def prefetch(
+    make: Callable[[A], B],
+    items: Iterable[A],
+    workers: int,
+    ahead: int = 0,
+    executor: Callable[[int], Executor] = ThreadPoolExecutor,
+) -> Iterator[B]:
+    """`map`, with `workers` threads making results while the caller works: one each, or `ahead` if that is more."""
     if not workers:
         yield from map(make, items)
         return
-    with ThreadPoolExecutor(workers) as pool:
+    with executor(workers) as pool:
         pending: deque[Future[B]] = deque()
         for item in items:
             pending.append(pool.submit(make, item))
-            if len(pending) > workers:
+            if len(pending) > max(workers, ahead):
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
 

@@ -93,7 +93,8 @@ class ClosedSetDetector:
             scores = scores * torch.tensor([bool(labels) for labels in fitting])
 
         threshold = THRESHOLD if self.settings.threshold is None else self.settings.threshold
-        rows, boxes = select_boxes(boxes, scores, torch.zeros_like(classes), image.size, threshold, self.settings)
+        size = boxes.new_tensor(image.size)
+        rows, boxes = select_boxes(boxes, scores, torch.zeros_like(classes), size, threshold, self.settings)
         labels, logits = np.full(len(rows), UNKNOWN), np.zeros((len(rows), len(self.vocabulary.labels)), np.float32)
         for index, row in enumerate(rows.tolist()):
             logits[index, fitting[row]] = EVIDENCE

@@ -37,16 +37,19 @@ DEFAULTS = DetectorSettings(overlap=0.5, max_boxes=30)
 
 
 def select_boxes(
-    boxes: Tensor, scores: Tensor, groups: Tensor, size: tuple[int, int], threshold: float, settings: DetectorSettings
+    boxes: Tensor, scores: Tensor, groups: Tensor, size: Tensor, threshold: float, settings: DetectorSettings
 ) -> tuple[Tensor, Tensor]:
-    """The rows to keep of candidates [K, 4] in pixels, best first, and their boxes clipped to an image of `size`.
+    """The rows to keep of candidates [K, 4] in pixels, best first, and their boxes clipped to an image of `size` [2].
 
     A box suppresses only those of its own group [K], such as its class: otherwise a shirt would suppress its wearer.
+    Nothing here branches on a tensor's values, so that `sgp export` can trace it.
     """
-    from torchvision.ops import batched_nms  # slow to import
+    from torchvision.ops import nms  # slow to import
 
     settings = settings.with_defaults(DEFAULTS)
-    boxes = boxes.clamp(min=0).minimum(boxes.new_tensor(size * 2))
-    rows = torch.nonzero((boxes[:, 2:] > boxes[:, :2]).all(1) & (scores > threshold))[:, 0]
-    rows = rows[batched_nms(boxes[rows], scores[rows], groups[rows], settings.overlap)[: settings.max_boxes]]
+    boxes = boxes.clamp(min=0).minimum(size.repeat(2))
+    valid = (boxes[:, 2:] > boxes[:, :2]).all(1) & (scores > threshold)
+    apart = boxes / size.repeat(2) + torch.stack([groups // 64, groups % 64], 1).repeat(1, 2)  # a unit square a group
+    rows = nms(apart, torch.where(valid, scores, -1), settings.overlap)
+    rows = rows[valid[rows]][: settings.max_boxes]
     return rows, boxes[rows]

@@ -110,13 +110,13 @@ class BoxFinder:
         return self.detector.backbone.settings.source if isinstance(self.detector, Detector) else self.settings.source
 
     @torch.no_grad()
-    def in_images(self, images: Sequence[Image]) -> tuple[Boxes, Tensor | None]:
-        """The boxes in RGB images; and the feature maps, if the model can use them too."""
-        if isinstance(detector := self.detector, ClosedSetDetector):
-            return detector(images), None
-        maps = detector.backbone.feature_map(to_device(detector.backbone.preprocess(images), self.runtime.device))
-        found = self._select([each.cpu() for each in detector.candidates(maps)], [image.size for image in images])
-        return found, maps if self._shares_maps else None
+    def in_pixels(self, pixels: Tensor, sizes: Sequence[tuple[int, int]]) -> tuple[Boxes, Tensor | None]:
+        """The boxes in images that the detector's backbone has resized; and the maps, if the model can use them too."""
+        detector = self.detector
+        assert isinstance(detector, Detector)
+        maps = detector.backbone.feature_map(to_device(pixels, self.runtime.device))
+        found = self._select([each.cpu() for each in detector.candidates(maps)], sizes)
+        return found, maps if self.shares_maps else None
 
     def in_split(self, store: Store, split: str) -> Boxes:
         """On every process. Those of a frozen detector of sgp's own kind are cached."""
@@ -165,18 +165,25 @@ class BoxFinder:
             yield self._select(found, inputs.boxes.graphs.sizes[images].tolist())
 
     def _select(self, candidates: Sequence[Tensor], sizes: Sequence[tuple[int, int]]) -> Boxes:
-        """From `Detector.candidates`. A thing that the model has no name for is left out."""
-        graphs, vocabulary = [], self.model.vocabulary
-        for unit_boxes, classes, probabilities, size in zip(*candidates, map(tuple, sizes), strict=True):
-            labels = self._label_of_class[classes]
-            scores = (probabilities.float() ** SCORE_POWER) * (labels != UNKNOWN)
-            if self.settings.relabel:  # then two labels for one object would become two equal boxes
-                labels = torch.full_like(labels, UNKNOWN)
-            pixels = unit_boxes.float() * torch.tensor(size * 2)
-            rows, boxes = select_boxes(pixels, scores, labels, size, self.settings.threshold or 0, self.settings)
-            columns = boxes.numpy(), labels[rows].numpy(), np.empty((0, 3), np.int64), scores[rows].numpy()
-            graphs.append(SceneGraph(vocabulary, *columns, size=size))
+        graphs, vocabulary, nothing = [], self.model.vocabulary, np.empty((0, 3), np.int64)
+        for *of_image, size in zip(*candidates, map(tuple, sizes), strict=True):
+            boxes, labels, scores = (each.numpy() for each in self.select(of_image, torch.tensor(size).float()))
+            graphs.append(SceneGraph(vocabulary, boxes, labels, nothing, scores, size=size))
         return Boxes.of(vocabulary, graphs)
+
+    def select(self, candidates: Sequence[Tensor], size: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Boxes [N, 4], labels [N] and scores [N], from `Detector.candidates` of one image of `size` [2].
+
+        A thing that the model has no name for is left out.
+        """
+        unit_boxes, classes, probabilities = candidates
+        labels = self._label_of_class[classes]
+        scores = (probabilities.float() ** SCORE_POWER) * (labels != UNKNOWN)
+        if self.settings.relabel:  # then two labels for one object would become two equal boxes
+            labels = torch.full_like(labels, UNKNOWN)
+        pixels = unit_boxes.float() * size.repeat(2)
+        rows, boxes = select_boxes(pixels, scores, labels, size, self.settings.threshold or 0, self.settings)
+        return boxes, labels[rows], scores[rows]
 
     @cached_property
     def _label_of_class(self) -> Tensor:
@@ -187,7 +194,7 @@ class BoxFinder:
         return torch.tensor(labels)
 
     @cached_property
-    def _shares_maps(self) -> bool:
+    def shares_maps(self) -> bool:
         ours, detector = self.model.backbone, self.detector
         return (
             ours is not None

@@ -1,1 +1,1 @@
-"""From a photograph to a scene graph."""
+"""A trained run at work: prediction, search and export."""

@@ -1,6 +1,6 @@
 """Prediction from Python: what `sgp.load` returns, and the checks on what it is given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from os import PathLike
@@ -9,29 +9,34 @@ from typing import Any
 from unicodedata import normalize
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
-from PIL import Image
+from pydantic import PositiveInt
 from torch import Tensor
 
-from sgp.data.images import check_size, load_image, upright_rgb
 from sgp.detection.proposals import DetectorSettings
 from sgp.engine.runs import Run
-from sgp.engine.runtime import Runtime
+from sgp.engine.runtime import Precision, Runtime
 from sgp.errors import SgpError
 from sgp.graph import MAX_BOXES, UNKNOWN, Floats, Ints, SceneGraph, Vocabulary
-from sgp.inference.pipeline import Pipeline
+from sgp.inference.image_arguments import AnyImage, ImageArgument, is_image
+from sgp.inference.pipeline import ImageSize, MinScore, Pipeline, above
 from sgp.settings import typed
-
-Picture = str | PathLike[str] | Image.Image | Tensor
 
 
 class Predictor:
-    """A trained run, ready for pictures. `sgp.load` makes one."""
+    """A trained run, ready for images. `sgp.load` makes one."""
 
-    def __init__(self, run: Path, device: str, detector: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        run: Path,
+        device: str,
+        detector: Mapping[str, Any],
+        precision: str = "auto",
+        backbone: str | PathLike[str] | None = None,
+    ) -> None:
         settings: DetectorSettings = typed(DetectorSettings, dict(detector), "detector")
-        self._pipeline = Pipeline(Run.open(run), settings, Runtime.start(device=device))
+        runtime = Runtime.start(device=device, precision=typed(Precision, precision, "precision"))
+        self._pipeline = Pipeline(Run.open(run).with_backbone(backbone), settings, runtime)
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -39,46 +44,63 @@ class Predictor:
 
     def predict(
         self,
-        image: Picture | None,
+        image: AnyImage | None,
         boxes: ArrayLike | Tensor | None = None,
         labels: Sequence[str | None] | None = None,
         *,
         debias: float = 0,
+        min_score: float = 0,
+        image_size: tuple[int, int] | None = None,
     ) -> SceneGraph:
-        """The scene graph of a file, a PIL image, or a [3, H, W] tensor of uint8 or of floats from 0 to 1.
+        """The scene graph of a path, bytes, a binary file, a PIL image, an [H, W, 3] array or a [3, H, W] tensor.
 
-        `boxes` are [x1, y1, x2, y2] in pixels of the upright picture, and keep their order; without them the detector
+        `boxes` are [x1, y1, x2, y2] in pixels of the upright image, and keep their order; without them the detector
         finds some. `labels` name the boxes, and the run names those that have None. `debias`, from 0 to 1, favours
-        rare predicates. A run with backbone=none needs boxes and labels, and its `image` may be None.
+        rare predicates. Relations that score under `min_score` are left out. A run with backbone=none that is given
+        boxes and labels needs no `image`, but then needs its `image_size`: (width, height).
         """
+        min_score, size = typed(MinScore, min_score, "min_score"), typed(ImageSize | None, image_size, "image_size")
+        if size and image is not None:
+            raise SgpError("image_size stands in for an image: give one or the other")
         given = None
         if boxes is not None:
             corners = _boxes(boxes)
             indices = _labels([None] * len(corners) if labels is None else labels, len(corners), self.vocabulary)
-            given = SceneGraph(self.vocabulary, corners, indices, np.empty((0, 3), int))
+            given = SceneGraph(self.vocabulary, corners, indices, np.empty((0, 3), int), size=size)
         elif labels is not None:
             raise SgpError("labels need the boxes that they name")
-        picture = None if image is None else _picture(image)
-        file = Path(image).name if isinstance(image, str | PathLike) else ""
-        (graph,) = self._pipeline(picture and [picture], given and [given], debias)
-        return replace(graph, file=file, image=picture)
+        argument = None if image is None else ImageArgument(image)
+        (graph,) = self._pipeline([self._pipeline.prepare(argument and argument.decoded(), given)], debias)
+        return _finished(graph, argument, min_score)
+
+    def predict_many(
+        self, images: Iterable[AnyImage], *, debias: float = 0, min_score: float = 0, batch_size: int | None = None
+    ) -> Iterator[SceneGraph]:
+        """The graph of each image, in order, on the detector's boxes. It works in batches, and decodes ahead.
+
+        `images` may be endless, such as a camera's frames. `batch_size` is by default 64 on a GPU and 2 on a CPU.
+        """
+        if is_image(images):
+            raise SgpError("predict_many takes a list or an iterator of images; for one image, use predict")
+        min_score = typed(MinScore, min_score, "min_score")
+        batch_size = typed(PositiveInt | None, batch_size, "batch_size")
+        pipeline = self._pipeline
+        pipeline.warm_up(detector=True)
+        arguments = map(ImageArgument, images)
+        results = pipeline.stream(arguments, lambda each: pipeline.prepare(each.decoded()), debias, batch_size)
+
+        def graphs() -> Iterator[SceneGraph]:
+            for index, (argument, graph) in enumerate(results):
+                if isinstance(graph, SgpError):
+                    raise SgpError(f"images[{index}]: {graph}")
+                yield _finished(graph, argument, min_score)
+
+        return graphs()
 
 
-def _picture(image: Picture) -> Image.Image:
-    if isinstance(image, str | PathLike):
-        return load_image(Path(image), upright=True)
-    if isinstance(image, Image.Image):
-        return upright_rgb(image)
-    if not isinstance(image, Tensor):
-        raise SgpError(f"an image is a path, a PIL image or a tensor, not {type(image).__name__}")
-    if image.ndim != 3 or len(image) not in (1, 3, 4) or not image.numel():
-        raise SgpError(f"an image tensor has the shape [3, H, W], or 1 or 4 channels, not {list(image.shape)}")
-    check_size((image.shape[2], image.shape[1]), "the tensor")
-    if image.is_floating_point() and image.min() > -1 / 510 and image.max() < 1 + 1 / 510:  # rounding apart
-        image = (image.detach().float() * 255).round().byte()
-    if image.dtype != torch.uint8:
-        raise SgpError("an image tensor holds uint8, or floats from 0 to 1; do not normalise it")
-    return upright_rgb(Image.fromarray(image.cpu().permute(1, 2, 0).squeeze(2).numpy()))
+def _finished(graph: SceneGraph, argument: ImageArgument | None, min_score: float) -> SceneGraph:
+    graph = above(graph, min_score)
+    return replace(graph, file=argument.file, image=argument.decoded()) if argument else graph
 
 
 def _boxes(boxes: ArrayLike | Tensor) -> Floats:

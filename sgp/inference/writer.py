@@ -1,33 +1,31 @@
-"""The output folder of `sgp predict`: a line and a drawing for each picture, and a page to browse them."""
+"""The output folder of `sgp predict`: a line and a drawing for each image, and a gallery to browse them."""
 
+import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from PIL import Image
-from tqdm import tqdm
+import msgspec
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from sgp.data.graph_file import read_graphs
-from sgp.data.images import load_image
-from sgp.data.loader import prefetch
-from sgp.engine.runtime import Runtime
+from sgp.data.graph_file import line_error
 from sgp.errors import SgpError
 from sgp.files import digest, read_json, write_json, write_text
 from sgp.graph import SceneGraph, Vocabulary
-from sgp.inference.inputs import DRAWINGS, GRAPHS, OUTPUT, PAGE, RECIPE, Photo
-from sgp.inference.pipeline import Pipeline
-from sgp.reporting.drawing.content import entity_names
+from sgp.inference.drawings import Drawing
+from sgp.inference.inputs import CONFIG, DRAWINGS, GRAPHS, OUTPUT, PAGE, Input, Key
+from sgp.inference.pipeline import above
+from sgp.output_folder import OutputFolder
+from sgp.progress import tqdm
 from sgp.reporting.pages import render
 from sgp.settings import typed
 
 log = logging.getLogger(__name__)
 
-MAX_NAME = 200  # bytes of a picture's name that leave room for its drawing's suffixes
-MAX_AHEAD = 4  # pictures that are decoded ahead of the model, each at its full size
+MAX_NAME = 200  # bytes of an image's name that leave room for its drawing's suffixes
 
 
 @dataclass(frozen=True)
@@ -43,115 +41,129 @@ class PredictConfig:
     debias: float
     drawings: str  # a suffix, or "none"
     top: int
+    min_score: float | None = None
+    frame_step: int = 30
+    image_size: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    file: str
+    cause: str
+
+
+class Origin(msgspec.Struct):
+    """What a line says of where its image came from."""
+
+    file: str = ""
+    time: float | None = None
+    frame: int | None = None
 
 
 @dataclass(frozen=True)
 class PredictionWriter:
     path: Path
-    recipe: PredictConfig
+    config: PredictConfig
     vocabulary: Vocabulary
+
+    @property
+    def folder(self) -> OutputFolder:
+        """The files are written in place, and count as sgp's wherever prediction.json is sgp's."""
+        return OutputFolder(self.path, ".prediction-files.json", lambda _: OUTPUT if self._earlier_config() else ())
 
     @property
     def contents(self) -> list[str]:
         return [name for name in (GRAPHS, DRAWINGS, PAGE) if (self.path / name).exists()]
 
-    def finished(self, *, resume: bool) -> set[str]:
-        """The files that have a graph already. Refuses a folder in which anything would be overwritten."""
-        graphs, ours = self.path / GRAPHS, (self.path / RECIPE).is_file()
-        if self.path.exists() and not self.path.is_dir():
-            raise SgpError(f"run_dir={self.path} is a file")
-        if not ours and (found := [name for name in OUTPUT if (self.path / name).exists()]):
-            raise SgpError(f"{self.path} has {found[0]} already: choose another run_dir")
-        if not ours:
-            return set()
-        earlier = asdict(typed(PredictConfig, read_json(self.path / RECIPE), f"{self.path / RECIPE}: recipe"))
-        if not graphs.exists() or not graphs.stat().st_size:
+    def finished(self, *, resume: bool) -> set[Key]:
+        """The images and frames that have a graph already. Call it once `folder` is claimed."""
+        graphs, earlier = self.path / GRAPHS, self._earlier_config()
+        if not earlier or not graphs.exists() or not graphs.stat().st_size:
             return set()
         if not resume:
             raise SgpError(f"{self.path} has graphs already: choose another run_dir, or go on with resume=true")
-        for key, value in asdict(self.recipe).items():
+        for key, value in asdict(self.config).items():
             if earlier[key] != value:
                 raise SgpError(f"cannot resume {self.path}: it was made with {key}={earlier[key]}, not {value}")
-        return {graph.file for graph in self._graphs()}
+        return {(origin.file, origin.frame) for origin, _ in self._read()}
 
-    def fill(self, photos: Sequence[Photo], pipeline: Pipeline, runtime: Runtime) -> dict[str, str]:
-        """Add the photos' graphs, and give the cause for each file that failed. Every process must call this.
+    def line(self, source: Input, graph: SceneGraph) -> str:
+        """In the graph format. A video's frame has `time` and `frame` beside `file`."""
+        graph = above(graph, self.config.min_score or 0)
+        line = replace(graph, file=source.file, image_id=source.image_id).to_json()
+        if not source.frame:
+            return line
+        origin = {"image_id": None, "file": None, "time": source.frame.time, "frame": source.frame.number}
+        return json.dumps(origin | json.loads(line), ensure_ascii=False)
 
-        A line is written as soon as its drawing is, and the page is written however the work ends.
+    def drawing(self, source: Input, graph: SceneGraph) -> Drawing | None:
+        if not (name := self._drawing_name(*source.key)):
+            return None
+        graph, file = (replace(graph, image=source.frame.image), None) if source.frame else (graph, source.path)
+        return Drawing(graph, file, self.path / name, self.config.top, self.config.min_score)
+
+    def write(self, results: Iterable[str | Failure], expected: int) -> tuple[int, dict[str, str]]:
+        """Append each line as it comes. Gives their number, and the cause for each file that failed.
+
+        The gallery is written however the work ends.
         """
-
-        def work(share: Sequence[Photo]) -> Iterator[str | SgpError]:
-            for photo, image in zip(share, prefetch(_open, share, min(runtime.workers, MAX_AHEAD)), strict=True):
-                yield image if isinstance(image, SgpError) else self._predict(photo, image, pipeline)
-
-        failed: dict[str, str] = {}
-        results = runtime.share_out(photos, work)
-        if not runtime.is_main:
-            list(results)
-            return failed
-        write_json(self.path / RECIPE, asdict(self.recipe))
+        count, failed = 0, {}
+        write_json(self.path / CONFIG, asdict(self.config))
         try:
             with (self.path / GRAPHS).open("ab") as file, logging_redirect_tqdm([logging.getLogger("sgp")]):
                 # No `delay`: a warning would draw the bar early, and tqdm would then leave it on the line.
-                for photo, result in tqdm(results, "predict", len(photos), leave=False, unit="image"):
-                    if isinstance(result, SgpError):
-                        name, cause = (text.encode(errors="replace").decode() for text in (photo.file, str(result)))
+                for result in tqdm(results, "predict", expected, leave=False, unit="image"):
+                    if isinstance(result, Failure):
+                        name, cause = (text.encode(errors="replace").decode() for text in (result.file, result.cause))
                         failed[name] = cause
                         log.warning("%s", cause)
                     else:
                         file.write(f"{result}\n".encode())
                         file.flush()
+                        count += 1
         finally:
-            cards = map(self._card, self._graphs())
-            write_text(self.path / PAGE, render("prediction.html", recipe=self.recipe, cards=cards, failed=failed))
-        return failed
+            self._write_gallery(failed)
+        return count, failed
 
-    def _predict(self, photo: Photo, image: Image.Image | None, pipeline: Pipeline) -> str:
-        """Save the drawing, and give the line."""
-        graph = replace(
-            pipeline(image and [image], photo.given and [photo.given], self.recipe.debias)[0],
-            file=photo.file,
-            image_id=photo.image_id,
-        )
-        if drawing := self._drawing(photo.file):
-            replace(graph, image=image).draw(self.path / drawing, top=self.recipe.top).clear()  # frees its pixels now
-        return graph.to_json()
+    def _earlier_config(self) -> dict[str, Any] | None:
+        path = self.path / CONFIG
+        return asdict(typed(PredictConfig, read_json(path), f"{path}: config")) if path.is_file() else None
 
-    def _drawing(self, file: str) -> str | None:
-        """It keeps the picture's suffix, so that 1.jpg and 1.png have one each."""
-        if self.recipe.drawings == "none":
+    def _drawing_name(self, file: str, frame: int | None) -> str | None:
+        """It keeps the image's suffix, so that 1.jpg and 1.png have one each. A video has a folder."""
+        if self.config.drawings == "none":
             return None
         parts = file.split("/")
         if {"", ".", ".."} & set(parts) or max(len(part.encode()) for part in parts) > MAX_NAME:
             file = digest(file)
-        return f"{DRAWINGS}/{file}.{self.recipe.drawings}"
+        return f"{DRAWINGS}/{file}{'' if frame is None else f'/{frame:06}'}.{self.config.drawings}"
 
-    def _graphs(self) -> Iterator[SceneGraph]:
-        """Those written so far, once a line that a kill or a full disk left unfinished is dropped."""
+    def _read(self) -> Iterator[tuple[Origin, SceneGraph]]:
+        """The graphs written so far, once a line that a kill or a full disk left unfinished is dropped."""
         with (self.path / GRAPHS).open("rb+") as file:
             file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
-        return (graph for _, graph in read_graphs(self.path / GRAPHS, self.vocabulary))
+            file.seek(0)
+            for number, line in enumerate(file, 1):
+                if line.isspace():
+                    continue
+                try:
+                    yield msgspec.json.decode(line, type=Origin), SceneGraph.from_json(line.decode(), self.vocabulary)
+                except (SgpError, ValueError, msgspec.DecodeError) as error:
+                    raise line_error(self.path / GRAPHS, number, str(error)) from error
 
-    def _card(self, graph: SceneGraph) -> dict[str, Any]:
-        names, rows, drawing = entity_names(graph), graph.leading_rows(self.recipe.top), self._drawing(graph.file)
-        scores = graph.triple_scores()[rows]
+    def _write_gallery(self, failed: Mapping[str, str]) -> None:
+        """The page holds the graphs as data, and its script shows a screenful at a time."""
+        cards = (self._card(origin, graph) for origin, graph in self._read())
+        page = render("prediction.html", config=self.config, vocabulary=self.vocabulary, cards=cards, failed=failed)
+        write_text(self.path / PAGE, page)
+
+    def _card(self, origin: Origin, graph: SceneGraph) -> dict[str, Any]:
+        rows, drawing = graph.leading_rows(self.config.top), self._drawing_name(origin.file, origin.frame)
+        scores = graph.triple_scores()[rows].round(3).tolist()
         return {
-            "file": graph.file,
+            "file": origin.file,
+            **({} if origin.frame is None else {"time": origin.time, "frame": origin.frame}),
             "drawing": drawing and quote(drawing),
-            "boxes": len(names),
-            "triples": [
-                (names[s], self.vocabulary.predicates[p], names[o], score)
-                for (s, o, p), score in zip(graph.relations[rows].tolist(), scores.tolist(), strict=True)
-            ],
-            "words": "|".join([graph.file, *names, *map(" ".join, graph.triples(len(rows)))]),
+            "labels": graph.labels.tolist(),
+            "relations": [[*row, score] for row, score in zip(graph.relations[rows].tolist(), scores, strict=True)],
         }
-
-
-def _open(photo: Photo) -> Image.Image | SgpError | None:
-    """A refusal is returned, since raising it would end the work on the other pictures."""
-    if photo.file.encode(errors="replace").decode() != photo.file:
-        return SgpError(f"the name of {photo.path} is not UTF-8, so {GRAPHS} cannot hold it: rename the file")
-    try:
-        return load_image(photo.path, upright=True) if photo.path else None
-    except SgpError as error:
-        return SgpError(str(error))  # without the traceback, which holds the half-read picture

@@ -59,5 +59,5 @@ def test_a_detected_box_inherits_the_relations_of_a_true_box_with_its_label():
 def test_a_box_suppresses_only_boxes_of_its_own_label():
     boxes = torch.tensor([[-5.0, 0, 20, 20], [0, 0, 20, 21], [0, 0, 21, 20], [40, 0, 50, 9], [9, 9, 12, 12]])
     scores, labels = torch.tensor([0.9, 0.8, 0.7, 0.6, 0.1]), torch.tensor([0, 0, 1, 0, 2])
-    rows, kept = select_boxes(boxes, scores, labels, (30, 30), 0.2, DetectorSettings())
+    rows, kept = select_boxes(boxes, scores, labels, torch.tensor([30.0, 30.0]), 0.2, DetectorSettings())
     assert rows.tolist() == [0, 2] and kept[0].tolist() == [0, 0, 20, 20]

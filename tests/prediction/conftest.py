@@ -4,7 +4,9 @@ from PIL import Image
 
 import sgp as package
 from sgp.data.store import Store
-from tests.commands import sgp
+from tests.commands import SMALL, sgp
+
+QUICK = (*SMALL, "trainer.epochs=1")
 
 
 @pytest.fixture(scope="session")
@@ -18,9 +20,9 @@ def truth(store):
 
 
 @pytest.fixture
-def picture(store, truth):
-    with Image.open(store.image_path(truth.file)) as image:
-        return image.convert("RGB")
+def image(store, truth):
+    with Image.open(store.image_path(truth.file)) as opened:
+        return opened.convert("RGB")
 
 
 @pytest.fixture(scope="session")
@@ -30,7 +32,9 @@ def detector(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("detector")
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
-    config = YolosConfig(**sizes, image_size=[64, 64], num_detection_tokens=8, num_labels=2, initializer_range=0.3)
+    config = YolosConfig(
+        **sizes, image_size=[64, 64], num_detection_tokens=8, id2label={0: "thing", 1: "stuff"}, initializer_range=0.3
+    )
     with torch.random.fork_rng():
         torch.manual_seed(0)
         network = YolosForObjectDetection(config)
@@ -46,16 +50,26 @@ def predictor(gpi_run, detector):
 
 
 @pytest.fixture(scope="session")
-def blind_run(shapes, tmp_path_factory):
-    run = tmp_path_factory.mktemp("runs") / "blind"
-    sgp("train", f"data.store={shapes}", "model=frequency", "backbone=none", "logger=none", f"run_dir={run}")
+def geometry_run(shapes, tmp_path_factory):
+    run = tmp_path_factory.mktemp("runs") / "geometry"
+    sgp("train", f"data.store={shapes}", "model=baseline", "backbone=none", *QUICK, f"run_dir={run}")
     return run
 
 
+@pytest.fixture(scope="session")
+def sgdet_run(shapes, tmp_path_factory):
+    """A baseline with a detector of its own, whose run lies beside it."""
+    runs, store = tmp_path_factory.mktemp("runs"), f"data.store={shapes}"
+    sgp("train", store, "model=detector", "backbone=tiny", *QUICK, f"run_dir={runs}/detector")
+    options = f"detector.source={runs}/detector", "detector.max_boxes=8"
+    sgp("train", store, "model=baseline", *options, *QUICK, f"run_dir={runs}/baseline")
+    return runs / "baseline"
+
+
 @pytest.fixture
-def photos(tmp_path):
-    (tmp_path / "photos").mkdir()
-    return tmp_path / "photos"
+def images(tmp_path):
+    (tmp_path / "images").mkdir()
+    return tmp_path / "images"
 
 
 @pytest.fixture
@@ -64,11 +78,11 @@ def out(tmp_path):
 
 
 @pytest.fixture
-def predict(gpi_run, detector, photos, out):
-    """`sgp predict` from `photos` to `out`, without drawings unless a keyword asks for them."""
+def predict(gpi_run, detector, images, out):
+    """`sgp predict` from `images` to `out`, without drawings unless a keyword asks for them."""
 
     def run(check=True, **keys):
-        usual = {"checkpoint": gpi_run, "images": photos, "run_dir": out, "detector.source": detector}
+        usual = {"checkpoint": gpi_run, "images": images, "run_dir": out, "detector.source": detector}
         keys = usual | {"detector.threshold": 0, "drawings": "none", "trainer.device": "cpu"} | keys
         return sgp("predict", *(f"{key}={value}" for key, value in keys.items()), check=check)
 

@@ -1,11 +1,13 @@
 """`sgp.load(RUN).predict(...)` and the graph that it gives."""
 
 import io
+import itertools
 import json
 import shutil
 import subprocess
 import sys
 from dataclasses import asdict, replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,6 +19,7 @@ import sgp
 from sgp.api.config import compose
 from sgp.detection.proposals import DetectorSettings
 from sgp.graph import Vocabulary
+from sgp.models.backbones.backbone import Backbone
 from tests.commands import ROOT
 from tests.prediction.lines import read
 
@@ -35,42 +38,106 @@ def graph():
     )
 
 
-def test_a_path_a_pil_image_and_a_tensor_give_the_commands_graph(predictor, predict, picture, photos, out):
-    picture.save(path := photos / "a.png")
+def test_every_form_of_an_image_gives_the_commands_graph(predictor, predict, image, images, out):
+    image.save(path := images / "a.png")
     predict()
     (expected,) = read(out / "graphs.jsonl")
-    tensor = torch.from_numpy(np.array(picture)).permute(2, 0, 1)
-    for image in (path, str(path), picture, picture.convert("RGBA"), tensor, tensor / 255):
-        record = json.loads(predictor.predict(image).to_json())
+    tensor = torch.from_numpy(np.array(image)).permute(2, 0, 1)
+    files = path, str(path), path.read_bytes(), io.BytesIO(path.read_bytes())
+    arrays = np.array(image), np.array(image) / 255, np.array(image)[:, :, ::-1].copy()[:, :, ::-1]
+    for form in (*files, image, image.convert("RGBA"), tensor, tensor / 255, *arrays):
+        record = json.loads(predictor.predict(form).to_json())
         assert (record["entities"], record["relations"]) == (expected["entities"], expected["relations"])
     assert expected["relations"] and predictor.predict(path).file == "a.png"
 
 
-def test_given_boxes_and_labels_are_kept(predictor, picture):
+def test_given_boxes_and_labels_are_kept(predictor, image):
     names = list(predictor.vocabulary.labels[:2])
     for boxes in (BOXES, np.array(BOXES), torch.tensor(BOXES)):
-        graph = predictor.predict(picture, boxes, names)
+        graph = predictor.predict(image, boxes, names)
         assert graph.boxes.tolist() == BOXES
         assert sorted((subject, object) for subject, _, object in graph.triples()) == sorted(
             [tuple(names), tuple(names[::-1])]
         )
-    assert (predictor.predict(picture, BOXES, [None, names[0]]).label_scores == 1).tolist() == [False, True]
-    assert predictor.predict(picture, []).triples() == []
+    assert (predictor.predict(image, BOXES, [None, names[0]]).label_scores == 1).tolist() == [False, True]
+    assert predictor.predict(image, []).triples() == []
 
 
-def test_a_run_without_pixels_takes_no_image(blind_run, picture):
-    predictor = sgp.load(blind_run)
-    assert len(predictor.predict(None, BOXES, predictor.vocabulary.labels[:2]).triples()) == 2
+def test_a_run_without_pixels_takes_the_images_size_or_warns(geometry_run, image, caplog):
+    predictor = sgp.load(geometry_run)
+    labels = predictor.vocabulary.labels[:2]
+    expected = predictor.predict(image, BOXES, labels).relation_scores.tolist()
+    assert predictor.predict(None, BOXES, labels, image_size=image.size).relation_scores.tolist() == expected
+    assert "image_size" not in caplog.text
+    for _ in range(2):
+        assert predictor.predict(None, BOXES, labels).relation_scores.tolist() != expected
+    assert caplog.text.count("image_size=") == 1
     with pytest.raises(sgp.SgpError, match="backbone=none"):
-        predictor.predict(picture)
+        predictor.predict(image, BOXES)
+
+
+def test_many_images_go_through_one_backbone_pass_a_batch(sgdet_run, store):
+    predictor, paths = sgp.load(sgdet_run), store.image_paths("test")[:5]
+    with mock.patch.object(Backbone, "feature_map", autospec=True, side_effect=Backbone.feature_map) as passes:
+        graphs = list(predictor.predict_many(paths, batch_size=3))
+    assert [len(call.args[1]) for call in passes.call_args_list] == [3, 2]
+    for graph, path in zip(graphs, paths, strict=True):
+        alone = predictor.predict(path)
+        assert (graph.file, graph.image, graph.triples(3)) == (path.name, alone.image, alone.triples(3))
+        np.testing.assert_allclose(graph.boxes[:3], alone.boxes[:3], atol=0.1)
+
+
+def test_an_endless_source_may_reuse_its_buffer_and_close_its_files(predictor, store):
+    paths = store.image_paths("test")[:4]
+    expected = [np.array(Image.open(path).convert("RGB")) for path in paths]
+
+    def camera():
+        buffer = np.empty_like(expected[0])
+        for path, pixels in itertools.cycle(zip(paths, expected, strict=True)):
+            buffer[:] = pixels
+            yield buffer
+            with path.open("rb") as file:
+                yield file
+
+    graphs = itertools.islice(predictor.predict_many(camera()), 8)
+    assert np.array_equal([graph.image for graph in graphs], np.repeat(expected, 2, axis=0))
+
+
+def test_a_bad_image_among_many_is_named_after_the_graphs_before_it(predictor, image):
+    graphs = predictor.predict_many([image, 7, image])
+    assert next(graphs).size == image.size
+    with pytest.raises(sgp.SgpError, match=r"images\[1\]: .*not this int"):
+        next(graphs)
+    with pytest.raises(sgp.SgpError, match="for one image, use predict"):
+        predictor.predict_many("a.jpg")
+
+
+def test_min_score_leaves_out_weak_relations_everywhere(predictor, predict, image, images, out):
+    image.save(images / "a.png")
+    whole = predictor.predict(image)
+    min_score = float(np.mean(whole.triple_scores()[1:3]))
+    predict(min_score=min_score, drawings="svg")
+    written = sgp.SceneGraph.from_json((out / "graphs.jsonl").read_text(), predictor.vocabulary)
+    for graph in (
+        written,
+        predictor.predict(image, min_score=min_score),
+        *predictor.predict_many([image], min_score=min_score),
+    ):
+        assert graph.relations.tolist() == whole.relations[:2].tolist() and len(graph.boxes) == len(whole.boxes)
+    assert f"relations under min_score={min_score:g} left out" in (out / "drawings/a.png.svg").read_text()
 
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         ({"image": "nowhere.jpg"}, "nowhere.jpg cannot be read"),
-        ({"image": None}, "needs an image"),
-        ({"image": b"bytes"}, "not bytes"),
+        ({"image": None}, "an image is needed"),
+        ({"image": b"bytes"}, "the data cannot be read as an image"),
+        ({"image": io.StringIO("text")}, "not this StringIO"),
+        ({"image": np.zeros((3, 32, 32), np.uint8)}, r"\[H, W, 3\]"),
+        ({"image": np.full((8, 8, 3), 200.0)}, "floats from 0 to 1"),
+        ({"image_size": (64, 64)}, "one or the other"),
+        ({"min_score": 20}, "min_score=20"),
         ({"image": torch.zeros(32, 32, 3)}, r"\[3, H, W\]"),
         ({"image": torch.full((3, 8, 8), -1.5)}, "do not normalise"),
         ({"image": torch.zeros(1).expand(3, 10_000, 10_000)}, "limit of 80,000,000 pixels"),
@@ -83,9 +150,9 @@ def test_a_run_without_pixels_takes_no_image(blind_run, picture):
         ({"debias": float("nan")}, "finite"),
     ],
 )
-def test_bad_arguments_are_refused_with_the_cause(arguments, cause, predictor, picture):
+def test_bad_arguments_are_refused_with_the_cause(arguments, cause, predictor, image):
     with pytest.raises(sgp.SgpError, match=cause):
-        predictor.predict(**{"image": picture} | arguments)
+        predictor.predict(**{"image": image} | arguments)
 
 
 def test_triples_are_each_pairs_best_by_the_product_of_scores(graph):
@@ -110,7 +177,7 @@ def test_json_is_a_line_of_the_graph_format(graph):
     assert record["relations"][0] == {"subject": 2, "object": 1, "predicate": "near", "score": 0.75}
 
 
-def test_a_graph_draws_itself_on_its_picture(predictor, tmp_path):
+def test_a_graph_draws_itself_on_its_image(predictor, tmp_path):
     graph = predictor.predict(Image.new("RGB", (90, 60), (1, 2, 250)), BOXES)
     shown = np.asarray(Image.open(io.BytesIO(graph._repr_png_())).convert("RGB"))
     assert (shown == (1, 2, 250)).all(2).mean() > 0.3
@@ -121,10 +188,10 @@ def test_a_graph_draws_itself_on_its_picture(predictor, tmp_path):
         graph.draw(tmp_path / "a.doc")
 
 
-def test_the_detectors_settings_choose_among_its_boxes(gpi_run, detector, picture):
+def test_the_detectors_settings_choose_among_its_boxes(gpi_run, detector, image):
     def boxes(**settings):
         settings = {"source": str(detector), "threshold": 0, "overlap": 1} | settings
-        return sgp.load(gpi_run, detector=settings).predict(picture).boxes.tolist()
+        return sgp.load(gpi_run, detector=settings).predict(image).boxes.tolist()
 
     every = boxes()
     assert len(every) == 8
@@ -139,11 +206,11 @@ def test_the_detector_has_the_same_defaults_in_python_and_in_the_command():
     assert compose("predict", [])["detector"] == asdict(DetectorSettings())
 
 
-def test_a_detector_with_missing_weights_is_refused(gpi_run, detector, picture, tmp_path):
+def test_a_detector_with_missing_weights_is_refused(gpi_run, detector, image, tmp_path):
     weights = shutil.copytree(detector, tmp_path / "headless") / "model.safetensors"
     save_file({key: value.clone() for key, value in load_file(weights).items() if "bbox" not in key}, weights)
-    with pytest.raises(sgp.SgpError, match="not a trained detector"):
-        sgp.load(gpi_run, detector={"source": str(weights.parent)}).predict(picture)
+    with pytest.raises(sgp.SgpError, match="not a trained Yolos"):
+        sgp.load(gpi_run, detector={"source": str(weights.parent)}).predict(image)
 
 
 def test_importing_the_package_does_not_import_torch():

@@ -16,11 +16,11 @@ def boxes(tmp_path):
     return tmp_path / "boxes.jsonl"
 
 
-def test_boxes_keep_their_order_and_their_labels(predict, picture, store, photos, boxes, out):
+def test_boxes_keep_their_order_and_their_labels(predict, image, store, images, boxes, out):
     a, b = store.vocabulary.labels[:2]
     given = {"all.png": [b, a, b], "none.png": None, "some.png": [None, b, None]}
     for file in (*given, "empty.png", "single.png"):
-        picture.save(photos / file)
+        image.save(images / file)
     lines = [line(file, BOXES, labels) for file, labels in given.items()]
     write(boxes, [line("single.png", BOXES[:1]), line("empty.png", []), *lines])
     predict(boxes=boxes, **{"detector.source": "is-not-loaded"})
@@ -64,46 +64,48 @@ def test_the_true_boxes_give_what_evaluation_exports(run, debias, request, predi
         ([], "is empty"),
     ],
 )
-def test_a_bad_file_is_refused_before_anything_is_written(lines, cause, predict, picture, photos, boxes, out):
-    picture.save(photos / "a.png")
+def test_a_bad_file_is_refused_before_anything_is_written(lines, cause, predict, image, images, boxes, out):
+    image.save(images / "a.png")
     assert cause in predict(boxes=write(boxes, lines), check=False).error
     assert not out.exists()
 
 
 @pytest.mark.parametrize(
     "spelling",
-    ["sub/é.png", ".\\sub\\é.png", "photos/sub/é.png", "{}/sub/é.png", unicodedata.normalize("NFD", "sub/é.png")],
+    ["sub/é.png", ".\\sub\\é.png", "images/sub/é.png", "{}/sub/é.png", unicodedata.normalize("NFD", "sub/é.png")],
 )
-def test_a_line_finds_its_picture_however_the_path_is_spelled(spelling, predict, picture, photos, boxes, out):
-    (photos / "sub").mkdir()
+def test_a_line_finds_its_image_however_the_path_is_spelled(spelling, predict, image, images, boxes, out):
+    (images / "sub").mkdir()
     for file in ("sub/é.png", "é.png"):
-        picture.save(photos / file)
-    text = "".join(json.dumps(record) + "\r\n\r\n" for record in (line(spelling.format(photos), BOXES), line("x.png")))
+        image.save(images / file)
+    text = "".join(json.dumps(record) + "\r\n\r\n" for record in (line(spelling.format(images), BOXES), line("x.png")))
     boxes.write_bytes(text.encode("utf-8-sig"))
     outcome = predict(boxes=boxes)
     assert [(record["file"], column(record, "box")) for record in read(out / "graphs.jsonl")] == [("sub/é.png", BOXES)]
     assert "left out: é.png" in outcome.err and "left out: x.png" in outcome.err
 
 
-def test_one_picture_takes_its_own_line_from_a_folders_file(predict, picture, photos, boxes, out):
-    picture.save(photos / "1.png")
-    predict(images=photos / "1.png", boxes=write(boxes, [line("1.png"), line("photos/1.png", BOXES)]))
+def test_one_image_takes_its_own_line_from_a_folders_file(predict, image, images, boxes, out):
+    image.save(images / "1.png")
+    predict(images=images / "1.png", boxes=write(boxes, [line("1.png"), line("images/1.png", BOXES)]))
     assert [column(record, "box") for record in read(out / "graphs.jsonl")] == [BOXES]
 
 
 @pytest.mark.parametrize(("scale", "doubted"), [(1, False), (0.01, True), (5, True)])
-def test_boxes_in_other_units_are_doubted(scale, doubted, predict, picture, photos, boxes):
-    picture.save(photos / "a.png")
+def test_boxes_in_other_units_are_doubted(scale, doubted, predict, image, images, boxes):
+    image.save(images / "a.png")
     outcome = predict(boxes=write(boxes, [line("a.png", [[scale * x for x in box] for box in BOXES])]))
     assert ("are they pixels" in outcome.err) == doubted
 
 
-def test_a_run_without_pixels_needs_labels_but_no_pictures(predict, blind_run, store, boxes, out):
-    keys = {"checkpoint": blind_run, "images": "null", "boxes": boxes}
+def test_a_run_without_pixels_needs_labels_but_no_images(predict, geometry_run, store, boxes, out):
+    keys = {"checkpoint": geometry_run, "images": "null", "boxes": boxes}
     write(boxes, [line("a.png")])
-    assert "Give boxes with a label for each" in predict(**keys, check=False).error
+    assert "Give a label for each box" in predict(**keys, check=False).error
     assert "this run looks at pixels" in predict(images="null", boxes=boxes, check=False).error
     write(boxes, [line("../../up.png", labels=store.vocabulary.labels[:2])])
-    predict(**keys, drawings="pdf")
+    assert "image_size=[WIDTH,HEIGHT]" in predict(**keys, run_dir=out.with_name("unsized")).err
+    assert "image_size" not in predict(**keys, drawings="pdf", image_size="[640,480]").err
+    assert read(out / "graphs.jsonl") != read(out.with_name("unsized") / "graphs.jsonl")
     assert read(out / "graphs.jsonl")[0]["relations"]
     assert [drawing.parent for drawing in out.parent.rglob("*.pdf")] == [out / "drawings"]

@@ -3,6 +3,7 @@
 import gc
 import json
 import shutil
+from functools import partial
 from html.parser import HTMLParser
 from unittest import mock
 from urllib.parse import unquote
@@ -12,6 +13,9 @@ import pytest
 from matplotlib.figure import Figure
 from PIL import Image
 
+from sgp.api.config import compose
+from sgp.api.predict import predict as predict_with
+from sgp.errors import SgpError
 from sgp.graph import SceneGraph
 from sgp.inference.pipeline import Pipeline
 from tests.commands import SMALL, sgp
@@ -30,16 +34,20 @@ class Page(HTMLParser):
     def handle_data(self, data):
         self.texts.append(data)
 
+    @property
+    def data(self):
+        return json.loads(next(text for text in self.texts if text.lstrip().startswith('{"labels"')))
+
     def all(self, wanted):
         return [attributes for tag, attributes in self.tags if tag == wanted]
 
 
-def fill(photos, picture, count):
+def fill(images, image, count):
     for index in range(count):
-        picture.rotate(index).save(photos / f"{index:02}.png")
+        image.rotate(index).save(images / f"{index:02}.png")
 
 
-def before_each_picture(action):
+def before_each_batch(action):
     original = Pipeline.__call__
 
     def call(*arguments):
@@ -49,13 +57,13 @@ def before_each_picture(action):
     return mock.patch.object(Pipeline, "__call__", call)
 
 
-def test_a_run_copied_alone_predicts(predict, picture, photos, out, tmp_path):
+def test_a_run_copied_alone_predicts(predict, image, images, out, tmp_path):
     home = tmp_path / "home"
     store = f"data.store={home}/shapes.h5"
     sgp("preprocess", "data=shapes", store, "data.train=4", "data.val=2", "data.test=2", "report=false")
     sgp("train", store, "model=baseline", "backbone=tiny", "trainer.epochs=1", "logger=none", f"run_dir={home}/base")
     sgp("train", store, f"baseline={home}/base", *SMALL, "trainer.epochs=1", f"run_dir={home}/gpi")
-    fill(photos, picture, 1)
+    fill(images, image, 1)
     predict(checkpoint=home / "gpi", run_dir=tmp_path / "before")
     shutil.copytree(home / "gpi", tmp_path / "copy")
     shutil.rmtree(home)
@@ -64,29 +72,33 @@ def test_a_run_copied_alone_predicts(predict, picture, photos, out, tmp_path):
     assert read(out / "graphs.jsonl")[0]["relations"]
 
 
-def test_names_stay_text_and_equal_labels_are_two_nodes(predict, gpi_run, picture, photos, out, tmp_path):
+def test_names_stay_text_and_equal_labels_are_two_nodes(predict, gpi_run, image, images, out, tmp_path):
     run, file = shutil.copytree(gpi_run, tmp_path / "run"), '<img src=x> a"b #1 50%?.png'
     record = json.loads((run / "run.json").read_text())
-    record["vocabulary"]["labels"][:2] = ["<script>", "man"]
+    record["vocabulary"]["labels"][:2] = ["</script>", "man"]
     (run / "run.json").write_text(json.dumps(record))
-    picture.save(photos / file)
-    (photos / "<hr>.png").touch()
-    given = line(file, [[0, 0, 30, 30], [20, 20, 50, 50], [40, 40, 70, 70]], ["man", "<script>", "man"])
+    image.save(images / file)
+    (images / "<hr>.png").touch()
+    given = line(file, [[0, 0, 30, 30], [20, 20, 50, 50], [40, 40, 70, 70]], ["man", "</script>", "man"])
     boxes = write(tmp_path / "boxes.jsonl", [given, line("<hr>.png")])
     predict(checkpoint=run, boxes=boxes, drawings="svg", check=False)
 
     page = Page(out)
-    assert {file, "<script>", "man 1", "man 2"} <= set(page.texts)
-    assert [len(page.all(tag)) for tag in ("script", "img", "hr")] == [1, 1, 0]  # the page's filter, and the drawing
-    assert page.all("figure")[0]["data-words"].startswith(file)
-    drawing = out / unquote(page.all("img")[0]["src"])
-    assert drawing == out / "drawings" / f"{file}.svg" and not {"#", "?"} & set(page.all("img")[0]["src"])
+    (card,) = page.data["cards"]
+    assert (card["file"], [page.data["labels"][label] for label in card["labels"]]) == (
+        file,
+        ["man", "</script>", "man"],
+    )
+    assert [len(page.all(tag)) for tag in ("script", "img", "hr")] == [2, 0, 0]  # the page's data and its code
+    drawing = out / unquote(card["drawing"])
+    assert drawing == out / "drawings" / f"{file}.svg" and not {"#", "?"} & set(card["drawing"])
     assert not [element for element in ElementTree.parse(drawing).iter() if "script" in element.tag]
     assert drawing.read_text().count("<!-- man 1 -->") == drawing.read_text().count("<!-- man 2 -->") == 2
 
 
-def test_an_interruption_keeps_finished_lines_and_resuming_completes_them(predict, picture, photos, out, tmp_path):
-    fill(photos, picture, 5)
+def test_an_interruption_keeps_finished_lines_and_resuming_completes_them(predict, image, images, out, tmp_path):
+    fill(images, image, 5)
+    predict = partial(predict, **{"trainer.extraction_batch": 1})
     predict(run_dir=tmp_path / "unbroken")
     on_disk = []
 
@@ -95,10 +107,10 @@ def test_an_interruption_keeps_finished_lines_and_resuming_completes_them(predic
         if len(on_disk) == 4:
             raise KeyboardInterrupt
 
-    with before_each_picture(look):
+    with before_each_batch(look):
         assert predict(check=False).status == 130
     assert on_disk == [0, 1, 2, 3]
-    assert len(Page(out).all("figure")) == 3
+    assert len(Page(out).data["cards"]) == 3
 
     with (out / "graphs.jsonl").open("a") as file:
         file.write('{"file": "03.png", "enti')  # what a kill may leave
@@ -108,8 +120,8 @@ def test_an_interruption_keeps_finished_lines_and_resuming_completes_them(predic
         assert (out / name).read_bytes() == (tmp_path / "unbroken" / name).read_bytes()
 
 
-def test_pictures_graphs_and_figures_do_not_pile_up(predict, picture, photos):
-    fill(photos, picture, 4)
+def test_images_graphs_and_figures_do_not_pile_up(predict, image, images):
+    fill(images, image, 4)
     alive = []
 
     def count():
@@ -117,36 +129,67 @@ def test_pictures_graphs_and_figures_do_not_pile_up(predict, picture, photos):
         kinds = [type(thing) for thing in gc.get_objects()]
         alive.append([kinds.count(kind) for kind in (Image.Image, SceneGraph, Figure)])
 
-    with before_each_picture(count):
-        predict(drawings="svg", top=1, **{"trainer.workers": 0, "detector.max_boxes": 2})
+    with before_each_batch(count):
+        predict(drawings="svg", top=1, **{"trainer.workers": 0, "trainer.extraction_batch": 1, "detector.max_boxes": 2})
     assert alive[1] == alive[3]
 
 
 @pytest.mark.parametrize("name", ["graphs.jsonl", "index.html", "drawings"])
-def test_files_of_the_users_own_are_not_overwritten(name, predict, picture, photos, out):
-    fill(photos, picture, 1)
+def test_files_of_the_users_own_are_not_overwritten(name, predict, image, images, out):
+    fill(images, image, 1)
     out.mkdir()
     (out / name).write_text("mine")
-    assert f"has {name} already" in predict(resume=True, check=False).error
+    assert f"{name} would be replaced" in predict(resume=True, check=False).error
     assert [path.read_text() for path in out.iterdir()] == ["mine"]
 
 
-def test_earlier_graphs_are_neither_overwritten_nor_taken_for_input(predict, picture, photos):
-    fill(photos, picture, 1)
-    keys = {"run_dir": photos, "drawings": "jpg", "top": 1}
+def test_earlier_graphs_are_neither_overwritten_nor_taken_for_input(predict, image, images):
+    fill(images, image, 1)
+    keys = {"run_dir": images, "drawings": "jpg", "top": 1}
     predict(**keys)
-    first = read(photos / "graphs.jsonl")
+    first = read(images / "graphs.jsonl")
     assert "resume=true" in predict(**keys, check=False).error
-    picture.save(photos / "new.png")
+    image.save(images / "new.png")
     predict(**keys, resume=True)
-    old, new = read(photos / "graphs.jsonl")
+    old, new = read(images / "graphs.jsonl")
     assert ([old], new["file"]) == (first, "new.png")
 
 
-def test_a_folder_where_every_file_failed_can_be_used_again(predict, picture, photos, out):
-    (photos / "00.png").touch()
+def test_a_second_job_in_one_folder_is_refused(predict, sgdet_run, image, images, out):
+    fill(images, image, 2)
+    config = compose("predict", [f"checkpoint={sgdet_run}", f"images={images}", f"run_dir={out}", "resume=true"])
+
+    def second_job():
+        with pytest.raises(SgpError, match="another process is writing"):
+            predict_with(config)
+
+    with before_each_batch(second_job):
+        predict(checkpoint=sgdet_run, **{"detector.source": "null"})
+    assert len(read(out / "graphs.jsonl")) == 2
+
+
+def test_other_processes_draw_what_this_one_would(predict, image, images, out, tmp_path):
+    fill(images, image, 2)
+    (images / "01-empty.png").touch()
+    keys = {"drawings": "png", "top": 1, "check": False}
+    predict(**keys, run_dir=tmp_path / "here")
+    with mock.patch("sgp.inference.job.DRAWINGS_PER_PROCESS", 3), mock.patch.object(SceneGraph, "draw", None):
+        assert "1 of 3 files failed" in predict(**keys).error
+    for name in ("graphs.jsonl", "drawings/00.png.png", "drawings/01.png.png"):
+        assert (out / name).read_bytes() == (tmp_path / "here" / name).read_bytes()
+
+
+def test_the_command_says_what_to_do_next_and_what_to_do_without_a_run(predict, image, images, out, monkeypatch):
+    fill(images, image, 1)
+    monkeypatch.chdir(images)
+    assert f"sgp photos images={images}" in predict(checkpoint="null", check=False).error
+    assert f"sgp search graphs={out}" in predict().out.splitlines()[-1]
+
+
+def test_a_folder_where_every_file_failed_can_be_used_again(predict, image, images, out):
+    (images / "00.png").touch()
     assert "1 of 1 files failed" in predict(check=False).error
-    fill(photos, picture, 1)
+    fill(images, image, 1)
     predict()
     assert len(read(out / "graphs.jsonl")) == 1
 
@@ -158,12 +201,14 @@ def test_a_folder_where_every_file_failed_can_be_used_again(predict, picture, ph
         ({"images": "nowhere"}, "no such file or folder"),
         ({"boxes": "nowhere"}, "is not a file"),
         ({"checkpoint": "nowhere"}, "is not a run directory"),
+        ({"min_score": 20}, "min_score=20"),
+        ({"image_size": "[64,64]"}, "one or the other"),
         ({"drawings": "gif"}, "'jpg', 'png', 'svg', 'pdf' or 'none'"),
         ({"detector.max_boxes": 501}, "detector.max_boxes=501"),
-        ({"detector.source": "/"}, "cannot load the detector"),
+        ({"detector.source": "/"}, "cannot load /"),
     ],
 )
-def test_a_mistake_gives_one_line_and_writes_nothing(keys, cause, predict, picture, photos, out):
-    fill(photos, picture, 1)
+def test_a_mistake_gives_one_line_and_writes_nothing(keys, cause, predict, image, images, out):
+    fill(images, image, 1)
     assert cause in predict(**keys, check=False).error
     assert not out.exists()

@@ -1,10 +1,12 @@
-"""`sgp predict` on pictures as people really have them."""
+"""`sgp predict` on images as people really have them."""
 
 import io
 import os
 import shutil
 import struct
 import zlib
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,10 +16,10 @@ from sgp.data.images import image_size, load_image, upright_rgb
 from tests.prediction.lines import column, line, read, write
 
 
-def test_boxes_are_in_each_files_own_pixels(predict, photos, out):
+def test_boxes_are_in_each_files_own_pixels(predict, images, out):
     sizes = {"large.jpg": (4000, 3000), "pixel.png": (1, 1), "small.jpg": (400, 300), "thin.jpg": (64, 900)}
     for name, size in sizes.items():
-        Image.new("RGB", size, "grey").save(photos / name)
+        Image.new("RGB", size, "grey").save(images / name)
     predict()
     boxes = {record["file"]: np.array(column(record, "box")) for record in read(out / "graphs.jsonl")}
     np.testing.assert_allclose(boxes["large.jpg"], 10 * boxes["small.jpg"], atol=0.1)
@@ -26,16 +28,16 @@ def test_boxes_are_in_each_files_own_pixels(predict, photos, out):
         assert shares.min() >= 0 and shares.max() <= 1 and shares[:, 2:].max(0).min() > 0.5
 
 
-def test_good_files_succeed_and_bad_ones_are_named(predict, picture, photos, out):
+def test_good_files_succeed_and_bad_ones_are_named(predict, image, images, out):
     good = {"grey.png": "L", "cmyk.jpg": "CMYK", "alpha.png": "RGBA", "palette.gif": "P", "CAPITALS.JPG": "RGB"}
     for name, mode in good.items():
-        picture.convert(mode).save(photos / name)
-    Image.fromarray(np.asarray(picture.convert("L")).astype(np.uint16) * 257).save(photos / "deep.png")
-    whole = (photos / "CAPITALS.JPG").read_bytes()
-    bad = {"cut.jpg": whole[: len(whole) // 2], "empty.png": b"", "notes.txt": b"Monday's pictures"}
+        image.convert(mode).save(images / name)
+    Image.fromarray(np.asarray(image.convert("L")).astype(np.uint16) * 257).save(images / "deep.png")
+    whole = (images / "CAPITALS.JPG").read_bytes()
+    bad = {"cut.jpg": whole[: len(whole) // 2], "empty.png": b"", "notes.txt": b"Monday's images"}
     for name, content in (bad | {".DS_Store": b"\0", "Thumbs.db": b"\0"}).items():
-        (photos / name).write_bytes(content)
-    (photos / "link.jpg").symlink_to("nowhere.jpg")
+        (images / name).write_bytes(content)
+    (images / "link.jpg").symlink_to("nowhere.jpg")
 
     outcome = predict(check=False)
     assert outcome.error == "error: 4 of 10 files failed: cut.jpg, empty.png, link.jpg, notes.txt"
@@ -59,48 +61,48 @@ def test_good_files_succeed_and_bad_ones_are_named(predict, picture, photos, out
         (Image.new("1", (8, 8), 1), "a.bmp", (255, 255, 255)),
     ],
 )
-def test_a_picture_keeps_its_look_in_any_mode(image, name, colour, tmp_path):
+def test_an_image_keeps_its_look_in_any_mode(image, name, colour, tmp_path):
     image.save(tmp_path / name)
     assert load_image(tmp_path / name, upright=True).getpixel((4, 4)) == pytest.approx(colour, abs=1)
 
 
-def test_a_phone_photo_is_upright_in_graph_and_drawing(predict, picture, photos, out):
-    upright, exif = picture.resize((90, 150)), Image.Exif()
+def test_a_phone_image_is_upright_in_graph_and_drawing(predict, image, images, out):
+    upright, exif = image.resize((90, 150)), Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
-    upright.save(photos / "plain.png")
-    upright.rotate(90, expand=True).save(photos / "phone.png", exif=exif)
+    upright.save(images / "plain.png")
+    upright.rotate(90, expand=True).save(images / "phone.png", exif=exif)
     predict(drawings="png", top=2)
     phone, plain = read(out / "graphs.jsonl")
     assert phone["entities"] == plain["entities"] != []
     assert (out / "drawings/phone.png.png").read_bytes() == (out / "drawings/plain.png.png").read_bytes()
-    assert load_image(photos / "phone.png", upright=False).size == (150, 90)
+    assert load_image(images / "phone.png", upright=False).size == (150, 90)
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif", "a.webp"])
-def test_every_orientation_is_applied_once(name, picture, tmp_path):
+def test_every_orientation_is_applied_once(name, image, tmp_path):
     for orientation in range(10):
         exif = Image.Exif()
         exif[ExifTags.Base.Orientation] = orientation
-        picture.resize((12, 8)).save(path := tmp_path / name, exif=exif)
-        with Image.open(io.BytesIO(path.read_bytes())) as image:
-            expected = np.asarray(ImageOps.exif_transpose(image))
+        image.resize((12, 8)).save(path := tmp_path / name, exif=exif)
+        with Image.open(io.BytesIO(path.read_bytes())) as opened:
+            expected = np.asarray(ImageOps.exif_transpose(opened))
         loaded = load_image(path, upright=True)
         assert loaded.size == image_size(path, upright=True) == ((8, 12) if 5 <= orientation <= 8 else (12, 8))
         assert np.array_equal(loaded, expected) and np.array_equal(upright_rgb(loaded), expected)
 
 
-def test_an_odd_tag_beside_the_orientation_does_no_harm(picture, tmp_path):
+def test_an_odd_tag_beside_the_orientation_does_no_harm(image, tmp_path):
     tags = struct.pack(">HHIHH", 274, 3, 1, 6, 0) + struct.pack(">HHI4s", 296, 2, 4, b"dpi")  # text for a number
-    picture.resize((12, 8)).save(tmp_path / "a.jpg", exif=b"Exif\0\0MM\0*\0\0\0\x08\0\x02" + tags + bytes(4))
+    image.resize((12, 8)).save(tmp_path / "a.jpg", exif=b"Exif\0\0MM\0*\0\0\0\x08\0\x02" + tags + bytes(4))
     assert load_image(tmp_path / "a.jpg", upright=True).size == (8, 12)
 
 
-def test_equal_names_are_told_apart(predict, picture, photos, out):
+def test_equal_names_are_told_apart(predict, image, images, out):
     files = ["a/1.jpg", "b/1.jpg", "b/1.png", f"b/{'long' * 62}.png"]
     for file in files:
-        (photos / file).parent.mkdir(exist_ok=True)
-        picture.save(photos / file)
-    (photos / "a/circle").symlink_to(photos)
+        (images / file).parent.mkdir(exist_ok=True)
+        image.save(images / file)
+    (images / "a/circle").symlink_to(images)
     predict(drawings="svg", top=1, **{"detector.max_boxes": 2})
     records = read(out / "graphs.jsonl")
     assert [record["file"] for record in records] == files
@@ -108,9 +110,27 @@ def test_equal_names_are_told_apart(predict, picture, photos, out):
     assert len(list(out.rglob("*.svg"))) == 4
 
 
-def test_a_name_that_json_cannot_hold_fails_alone(predict, picture, photos, out):
-    picture.save(photos / "café.png")
-    shutil.copy(photos / "café.png", photos / os.fsdecode(b"caf\xe9.png"))
+def test_an_unreadable_subfolder_fails_alone(predict, image, images, out):
+    for folder in ("locked", "open"):
+        (images / folder).mkdir()
+        image.save(images / folder / "a.png")
+    iterdir = Path.iterdir
+
+    def denying(path):  # file modes do not bind root, who may run the tests
+        if path.name == "locked":
+            raise PermissionError(13, "Permission denied")
+        return iterdir(path)
+
+    with mock.patch.object(Path, "iterdir", denying):
+        outcome = predict(check=False)
+        assert "cannot be listed" in predict(images=images / "locked", check=False).error
+    assert outcome.error == "error: 1 of 2 files failed: locked" and "locked cannot be listed" in outcome.err
+    assert [record["file"] for record in read(out / "graphs.jsonl")] == ["open/a.png"]
+
+
+def test_a_name_that_json_cannot_hold_fails_alone(predict, image, images, out):
+    image.save(images / "café.png")
+    shutil.copy(images / "café.png", images / os.fsdecode(b"caf\xe9.png"))
     outcome = predict(check=False)
     assert "1 of 2 files failed" in outcome.error and "rename the file" in outcome.err
     assert [record["file"] for record in read(out / "graphs.jsonl")] == ["café.png"]
@@ -118,11 +138,11 @@ def test_a_name_that_json_cannot_hold_fails_alone(predict, picture, photos, out)
 
 @pytest.mark.parametrize("side", [9_000, 10_000, 60_000])
 @pytest.mark.filterwarnings("error::PIL.Image.DecompressionBombWarning")
-def test_a_huge_picture_is_refused_from_its_header(side, predict, picture, photos):
-    picture.save(photos / "huge.png")
-    content = bytearray((photos / "huge.png").read_bytes())
+def test_a_huge_image_is_refused_from_its_header(side, predict, image, images):
+    image.save(images / "huge.png")
+    content = bytearray((images / "huge.png").read_bytes())
     content[16:24] = struct.pack(">II", side, side)
     content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
-    (photos / "huge.png").write_bytes(content)
-    outcome = predict(check=False, boxes=write(photos / "boxes.jsonl", [line("huge.png")]))
+    (images / "huge.png").write_bytes(content)
+    outcome = predict(check=False, boxes=write(images / "boxes.jsonl", [line("huge.png")]))
     assert "past the limit of 80,000,000 pixels" in outcome.err and "huge.png" in outcome.error
