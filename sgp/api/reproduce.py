@@ -104,10 +104,10 @@ def _train_rows(
     scored: dict[str, list[Path]] = defaultdict(list)
     for seed in dict.fromkeys(seeds):
         baseline = out / "baseline" / f"seed-{seed}"
-        for row, recipe in recipes.items():
+        for row, shared in recipes.items():
             log.info("== %s, seed %d ==", row, seed)
-            path, recipe = out / row / f"seed-{seed}", [*recipe, f"seed={seed}", "resume=true"]
-            job = compose("train", recipe) | {"run_dir": str(path)}
+            path, recipe = out / row / f"seed-{seed}", [*shared, f"seed={seed}", "resume=true"]
+            job: Config = compose("train", recipe) | {"run_dir": str(path)}
             import_modules(job)
             if find_class(job["model"]["_target_"], Model, "model").builds_on != "backbone":
                 job["baseline"] = str(baseline)

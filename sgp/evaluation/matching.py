@@ -28,7 +28,9 @@ class Matches(NamedTuple):
         return self.same_predicate & (self.overlap >= MIN_IOU)
 
     def where(self, selection: NDArray[np.bool_] | Ints) -> "Matches":
-        return Matches(*(column[selection] for column in self))
+        return Matches(
+            self.entries[selection], self.rows[selection], self.overlap[selection], self.same_predicate[selection]
+        )
 
 
 @dataclass(frozen=True, eq=False)

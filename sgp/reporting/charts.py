@@ -93,8 +93,9 @@ def _debias_line(ax: Axes, points: Mapping[float, Point], **style: Any) -> None:
     if not any(points):
         return
     names: dict[Point, list[str]] = {}
+    reach = 0.06 * np.array(ax.viewLim.size)
     for t, point in points.items():
-        near = (other for other in names if (np.abs(np.subtract(other, point)) < 0.06 * ax.viewLim.size).all())
+        near = (other for other in names if (np.abs(np.subtract(other, point)) < reach).all())
         names.setdefault(next(near, point), []).append(f"{t:g}")
     for point, texts in names.items():
         ax.annotate(", ".join(texts), point, xytext=(7, 5), textcoords="offset points")

@@ -32,8 +32,9 @@ class PrecisionRecall:
     @classmethod
     def of(cls, scores: Floats, correct: NDArray[np.bool_], relations: int) -> Self:
         """From the predictions' scores, which of them are true positives, and the number of true relations."""
-        thresholds, counts = (column[::-1] for column in np.unique(scores[correct], return_counts=True))
-        found, kept = counts.cumsum(), len(scores) - np.sort(scores).searchsorted(thresholds)
+        rising, counts = np.unique(scores[correct], return_counts=True)
+        thresholds = rising[::-1]
+        found, kept = counts[::-1].cumsum(), len(scores) - np.sort(scores).searchsorted(thresholds)
         return cls(thresholds, 100 * found / kept, 100 * found / relations)
 
     def average_precision(self) -> float:
