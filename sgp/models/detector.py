@@ -92,7 +92,7 @@ class Detector(Model):
         y, x = (grid.flatten() for grid in torch.meshgrid(y, x, indexing="ij"))
         cells = torch.stack([x, y, torch.full_like(x, 1 / columns), torch.full_like(y, 1 / rows)], dim=1)
         if self.neck is None:  # OWL-ViT was trained with each cell's far corner as its centre
-            return maps.flatten(2).transpose(1, 2), (cells + 1e-4).log() - (1 - cells + 1e-4).log()
+            return maps.flatten(2).transpose(1, 2).contiguous(), (cells + 1e-4).log() - (1 - cells + 1e-4).log()
         cells = torch.cat([cells[:, :2] - cells[:, 2:] / 2, cells[:, 2:].sqrt()], dim=1)
         return self.neck(maps).flatten(1, 2), cells.logit(eps=1e-4)
 
