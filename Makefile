@@ -12,10 +12,10 @@ $(READY): pyproject.toml
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-demo: $(READY) ## Generated scenes, a baseline and GPI, to a table and a report
+demo: $(READY) ## Generated scenes, a detector, a baseline and GPI, to a table and a report
 	$(BIN)/sgp preprocess data=shapes
-	$(BIN)/sgp reproduce data=shapes backbone=tiny 'rows=[gpi_linguistic]' trainer.epochs=8 run_dir=runs/demo
-	@cat runs/demo/gpi_linguistic/seed-0/tables.md
+	$(BIN)/sgp train experiment=demo_detector run_dir=runs/demo/detector resume=true
+	$(BIN)/sgp reproduce experiment=demo detector.source=runs/demo/detector run_dir=runs/demo
 
 photos: $(READY) ## Scene graphs for the photographs in IMAGES=DIR, with no data set
 	$(BIN)/sgp photos "images=$$IMAGES" $(ARGS)

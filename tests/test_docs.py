@@ -75,14 +75,12 @@ def test_links_lead_somewhere(page):
 def test_make_demo_ends_with_a_table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     recipe = subprocess.run(["make", "-ns", "-C", ROOT, "demo"], capture_output=True, text=True, check=True).stdout
-    *commands, show = (line for line in recipe.splitlines() if "bin/sgp " in line or line.startswith("cat "))
-    for line in commands:
-        run_small(line)
-    table = Path(show.removeprefix("cat ")).read_text()
-    assert all(word in table for word in ("gpi_linguistic", "baseline", "SGCls", "@20"))
-    header, _, row = table.partition("SGCls on")[2].splitlines()[2:5]
-    cells = dict(zip(*(map(str.strip, line.split("|")) for line in (header, row)), strict=True))
-    assert cells["Metric"] == "R" and re.match(r"\d+\.\d \[", cells["@20"])
+    *_, table = (run_small(line).out for line in recipe.splitlines() if "bin/sgp " in line)
+    assert all(word in table for word in ("PredCls", "SGCls", "SGDet", "R@20"))
+    assert max(len(line) for line in table.splitlines()) <= 100
+    rows = json.loads(Path("runs/demo/table.json").read_text())["models"]
+    assert list(rows) == ["baseline", "gpi_linguistic"]
+    assert all(f"{row['sgcls']['R@20']['mean']:.1f}" in table for row in rows.values())
 
 
 def test_the_sweep_file_names_real_keys_and_a_logged_figure(folder):

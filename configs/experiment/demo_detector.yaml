@@ -1,0 +1,14 @@
+# @package _global_
+# A detector from nothing for the generated scenes. With one layer, a token sees its own shape and no other.
+defaults:
+  - override /data: shapes
+  - override /backbone: tiny
+  - override /model: detector
+
+model:
+  width: 48
+  layers: 1
+
+trainer:
+  epochs: 2
+  learning_rate: 4.0e-3
