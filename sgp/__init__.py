@@ -17,6 +17,7 @@ from sgp.version import VERSION
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from sgp.api.review import Review
     from sgp.data.store import Store
     from sgp.engine.runs import Run
     from sgp.evaluation.graph_evaluator import GraphEvaluator as Evaluator
@@ -33,6 +34,7 @@ __all__ = [
     "evaluate",
     "load",
     "preprocess",
+    "review",
     "search",
     "train",
 ]
@@ -75,6 +77,14 @@ def evaluate(*overrides: str, **keys: Any) -> dict[str, Any]:
     return written.metrics if written else {}
 
 
+def review(*overrides: str, **keys: Any) -> "Review":
+    """What `sgp review` does, with arguments as for `preprocess`. The result has the `findings` and the `page`."""
+    from sgp.api.config import compose, overrides_of
+    from sgp.api.review import review
+
+    return review(compose("review", overrides_of(overrides, keys)))
+
+
 def search(graphs: str | PathLike[str], query: str, **keys: Any) -> "SearchResults":
     """What `sgp search` does; its other keys are keywords. The result is a list of matches, and prints as a table.
 
@@ -84,7 +94,7 @@ def search(graphs: str | PathLike[str], query: str, **keys: Any) -> "SearchResul
     from sgp.api.config import compose, overrides_of
     from sgp.api.search import search
 
-    return search(compose("search", overrides_of((), {"graphs": graphs, "query": query, **keys})))
+    return search(compose("review", "search", overrides_of((), {"graphs": graphs, "query": query, **keys})))
 
 
 def load(

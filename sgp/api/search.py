@@ -13,19 +13,17 @@ from sgp.inference.search.index import GraphIndex
 from sgp.inference.search.matching import best_matches
 from sgp.inference.search.query import SentenceSettings, read_query
 from sgp.inference.search.results import SearchResults
-from sgp.settings import typed
-
-AnyPath = Annotated[Path, BeforeValidator(str)]
+from sgp.settings import UserPath, typed
 
 
 @dataclass(frozen=True)
 class SearchConfig:
-    graphs: AnyPath
+    graphs: UserPath
     query: Annotated[str, BeforeValidator(str)]
     top: NonNegativeInt | None
     min_score: Annotated[float, Field(ge=0, le=1)]
-    run_dir: AnyPath | None
-    images: AnyPath | None
+    run_dir: UserPath | None
+    images: UserPath | None
     sentences: SentenceSettings
 
 

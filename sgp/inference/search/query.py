@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 from zipfile import BadZipFile
 
@@ -14,6 +13,7 @@ from sgp.errors import SgpError
 from sgp.files import digest
 from sgp.inference.search.index import GraphIndex
 from sgp.inference.search.pattern import WILDCARD, Names, Pattern, Term, label_names, predicate_names, read_pattern
+from sgp.settings import UserPath
 
 if TYPE_CHECKING:
     from sgp.inference.search.parser import SentenceParser
@@ -29,8 +29,8 @@ FACTUAL_BYTES = 3_700_000
 class SentenceSettings:
     """What a query needs only if it has words that the graphs do not."""
 
-    cache: Path  # for FACTUAL's captions and the parser that is trained on them
-    captions: Path | None  # a copy of FACTUAL's train.csv, in place of the download
+    cache: UserPath  # for FACTUAL's captions and the parser that is trained on them
+    captions: UserPath | None  # a copy of FACTUAL's train.csv, in place of the download
     url: str
     checksum: str
     encoder: str
@@ -68,7 +68,7 @@ def load_parser(settings: SentenceSettings) -> "SentenceParser":
     from sgp.data.text.factual import read_captions
     from sgp.inference.search.parser import SentenceParser
 
-    cache, captions = settings.cache.expanduser(), settings.captions
+    cache, captions = settings.cache, settings.captions
     if captions and not captions.is_file():
         raise SgpError(f"sentences.captions={captions} is not a file")
     source = (captions.resolve(), captions.stat().st_mtime_ns) if captions else settings.checksum

@@ -1,0 +1,93 @@
+"""`sgp review`: list what a store's annotations may lack or have wrong."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import torch
+from pydantic import PositiveInt
+
+from sgp.api.config import Config, compose
+from sgp.api.shared import import_modules, open_store, store_of
+from sgp.data.store import Store
+from sgp.engine.runs import Run, new_run_path
+from sgp.engine.runtime import Runtime
+from sgp.errors import SgpError
+from sgp.graph import Task
+from sgp.inference.review import DiscoverySettings, Finding, missing_labels, relation_findings, unannotated_objects
+from sgp.inference.review_writer import CSV, PAGE, write_review
+from sgp.models.backbones.backbone import Backbone
+from sgp.models.backbones.backbone_settings import BackboneConfig
+from sgp.reporting.listing import Listing
+from sgp.settings import Seed, UserPath, call, typed
+
+log = logging.getLogger(__name__)
+
+DEFAULT_BACKBONE = "dinov2_small"
+
+
+@dataclass(frozen=True)
+class ReviewConfig:
+    checkpoint: UserPath | None
+    run_dir: UserPath | None
+    split: Literal["all", "train", "val", "test"]
+    top: PositiveInt
+    discovery: DiscoverySettings
+    seed: Seed
+
+
+@dataclass(frozen=True)
+class Review:
+    page: Path
+    table: Path
+    findings: list[Finding]
+    skipped: dict[str, str]  # by check: why it was not made
+
+
+def review(config: Config) -> Review:
+    settings: ReviewConfig = typed(ReviewConfig, config, "")
+    import_modules(config)
+    runtime = Runtime.configured(config["trainer"])
+    if runtime.processes > 1:
+        raise SgpError("sgp review runs in one process: start it without torchrun")
+    run = Run.open(settings.checkpoint) if settings.checkpoint else None
+    store = store_of(run, config["data"]) if run else open_store(config["data"])
+    folder = settings.run_dir or new_run_path("review")
+    with Listing.claim(folder, CSV, PAGE) as listing:
+        findings, skipped = _find(store, run, config.get("backbone"), settings, runtime)
+        write_review(listing, store, findings, skipped)
+    return Review(folder / PAGE, folder / CSV, findings, skipped)
+
+
+def _find(
+    store: Store, run: Run | None, chosen: Config | None, settings: ReviewConfig, runtime: Runtime
+) -> tuple[list[Finding], dict[str, str]]:
+    """`chosen` is the backbone's section, if the user named one."""
+    splits = list(store.splits) if settings.split == "all" else [settings.split]
+    findings: list[Finding] = []
+    skipped: dict[str, str] = {}
+    model = runtime.place(run.load_model()) if run else None
+    if run and model and Task.PREDCLS in run.tasks:
+        findings += relation_findings(store, splits, model, runtime, settings.top)
+    else:
+        why = "the run is a detector, and has no relations" if run else "it needs checkpoint=RUN"
+        skipped |= {"doubtful_relation": why, "missing_relation": why}
+    findings += missing_labels(store, splits, settings.top)
+
+    if store.images is None:
+        skipped["unannotated_object"] = "the store has no images"
+    elif not settings.discovery.images or (chosen and chosen["name"] == "none"):
+        skipped["unannotated_object"] = "it was turned off"
+    else:
+        if chosen or not (backbone := model and model.backbone):
+            backbone = backbone_of(chosen or compose("review", [f"backbone={DEFAULT_BACKBONE}"])["backbone"], runtime)
+        log.info("Looking for unannotated objects with %s; backbone=none skips this", backbone.settings.name)
+        findings += unannotated_objects(store, splits, backbone, runtime, settings.discovery, settings.seed)
+    return findings, skipped
+
+
+def backbone_of(section: Config, runtime: Runtime) -> Backbone:
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)  # for one that has no pretrained weights
+        return runtime.place(Backbone(call(BackboneConfig, settings=section, key="backbone").resolve())).eval()
