@@ -1,8 +1,10 @@
 # A W&B sweep over gpi_plus:  wandb sweep sweep.yaml, and then the `wandb agent` line that it prints.
 # Change the store and the baseline under `command` to your own.
+program: train.py
+project: sgp
 method: bayes
 metric:
-  name: best/val/recall
+  name: best/val/recall_and_ap
   goal: maximize
 parameters:
   trainer.learning_rate:
@@ -14,8 +16,9 @@ parameters:
   loss.no_relation_weight:
     values: [0.05, 0.1, 0.3]
 command:
-  - sgp
-  - train
+  - ${env}
+  - ${interpreter}
+  - ${program}
   - model=gpi_plus
   - data.store=data/vg150.h5
   - baseline=runs/baseline

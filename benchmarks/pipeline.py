@@ -18,10 +18,11 @@ from pathlib import Path
 import torch
 from tabulate import tabulate
 
-from benchmarks import stages
+from benchmarks import counts, stages
 from benchmarks.stages import FAST_PATHS, Measures
 from sgp.api.config import compose
 from sgp.data.readers.vg_reference import COUNTS, ROWS
+from sgp.engine.runtime import Runtime
 from sgp.files import write_json
 
 GPI = "gpi_linguistic"
@@ -29,7 +30,7 @@ VARIANTS = (GPI, "gpi_neighbor_attention", "gpi_no_attention")
 
 
 def measure(folder: Path, rows: int, jpeg_rows: int, reference_steps: int) -> Measures:
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = Runtime.start().device.type
     whole, tenth, found = folder / "whole", folder / "tenth", {}
 
     def stage(name: str, work: Callable[..., Measures | None], *arguments: object, may_fail: bool = False) -> None:
@@ -57,12 +58,15 @@ def measure(folder: Path, rows: int, jpeg_rows: int, reference_steps: int) -> Me
             for path, keys in [("", [])] * (variant != GPI) + list(FAST_PATHS[device].items()):
                 name = f"{variant}, {path}" if path else variant
                 stage(name, stages.context, whole, name, [f"model={variant}", *keys], may_fail=bool(path))
+    stage("extraction's main thread", counts.per_extraction_batch, whole)
+    if torch.backends.cuda.is_built():  # the pretend GPU needs that build, but no GPU
+        stage("pretend GPU", counts.per_step, folder / "counts", may_fail=True)
     stage("agreement", stages.agreement, folder / "shapes", may_fail=True)
 
     hardware = f"{torch.get_num_threads()} CPU cores ({platform.machine()})"
     hardware += f", {torch.cuda.get_device_name()}" if device == "cuda" else ""
     setup = {"hardware": hardware, "torch": torch.__version__, "rows": rows, "share_of_vg150": rows / ROWS}
-    return {**setup, "targets": targets(found, device), "stages": found}
+    return {**setup, "targets": targets(found, device), "stalls": stalls(found), "stages": found}
 
 
 def _with_peak_memory(work: Callable[..., Measures | None], *arguments: object) -> Measures | None:
@@ -86,7 +90,7 @@ def targets(found: dict[str, Measures], device: str) -> list[Measures]:
 
     growth = found[GPI]["images"] / found[f"{GPI}, a tenth"]["images"]
     rows = [
-        (f"On a GPU, images/s of {fastest[GPI]}", "8000 or more", best[GPI] if gpu else None),
+        (f"On a GPU, images/s of {fastest[GPI]}", "12000 or more", best[GPI] if gpu else None),
         ("That, times the plain equations", "130 or more", best[GPI] / rate["plain equations"] if gpu else None),
         ("That, times a padded batch in bf16", "8 or more", best[GPI] / rate["padded bf16"] if gpu else None),
         ("On a CPU, times the plain equations", "3 or more", None if gpu else best[GPI] / rate["plain equations"]),
@@ -95,6 +99,16 @@ def targets(found: dict[str, Measures], device: str) -> list[Measures]:
         ("Time for ten times the images", "11 or less", duration("") / duration(", a tenth") * 10 / growth),
     ]
     return [{"measure": name, "target": target, "measured": value} for name, target, value in rows]
+
+
+def stalls(found: dict[str, Measures]) -> list[Measures]:
+    """What would keep a GPU waiting, beside the first release's values."""
+    measures = found["extraction's main thread"] | found.get("pretend GPU", {})
+    return [
+        {"measure": name, "first release": counts.FIRST_RELEASE.get(name), "measured": value}
+        for name, value in measures.items()
+        if not name.startswith(("peak_", "error"))
+    ]
 
 
 def _minutes(found: dict[str, Measures], rate: dict[str, float], best: dict[str, float]) -> float:
@@ -108,15 +122,15 @@ def _minutes(found: dict[str, Measures], rate: dict[str, float], best: dict[str,
 
 
 def main() -> None:
-    gpu = torch.cuda.is_available()
+    gpu = Runtime.start().device.type == "cuda"
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("--rows", type=int, default=30_000 if gpu else 4000, help=f"of the stand-in's {ROWS:,}")
     parser.add_argument("--jpeg-rows", type=int, default=20_000 if gpu else 60, help="the same, for extraction")
     parser.add_argument("--reference-steps", type=int, default=50 if gpu else 15, help="of the plain equations")
     parser.add_argument("--out", type=Path, default=Path("benchmark.json"))
     options = parser.parse_args()
-    if options.rows < 200 or options.jpeg_rows < 20 or options.reference_steps < 1:
-        parser.error("--rows must be 200 or more, --jpeg-rows 20 or more, and --reference-steps 1 or more")
+    if options.rows < 400 or options.jpeg_rows < 20 or options.reference_steps < 1:
+        parser.error("--rows must be 400 or more, --jpeg-rows 20 or more, and --reference-steps 1 or more")
 
     with tempfile.TemporaryDirectory() as folder:
         result = measure(Path(folder), options.rows, options.jpeg_rows, options.reference_steps)
@@ -126,6 +140,7 @@ def main() -> None:
     print(f"{result['hardware']}; {result['share_of_vg150']:.1%} of the stand-in\n")
     print(tabulate(timed, ["stage", *columns], floatfmt=",.1f"), end="\n\n")
     print(tabulate(result["targets"], "keys", floatfmt=",.1f", missingval="not measured"), end="\n\n")
+    print(tabulate(result["stalls"], "keys", floatfmt=",.1f", missingval="not measured"), end="\n\n")
     recalls = result["stages"]["agreement"].get("val_recall", {})
     print(tabulate([[path, *seeds] for path, seeds in recalls.items()], ["val recall on shapes, seed", *"012"]))
     print(f"\nWrote {options.out}")

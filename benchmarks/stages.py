@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -24,6 +25,8 @@ from sgp.engine.runtime import Runtime
 from sgp.models.backbones.backbone_settings import BackboneConfig
 from sgp.models.gpi import SceneGraphPredictor
 from sgp.models.spec import ModelSpec
+from sgp.training.cuda_graphs import EAGER_STEPS
+from sgp.training.loop import Trainer
 
 Measures = dict[str, Any]
 
@@ -74,7 +77,12 @@ def extraction(folder: Path, rows: int) -> Measures:
     before = seconds(lambda: bare(half))
     ours = images / seconds(lambda: SplitInputs(store, "train", runtime).features(model))
     reference = 2 * half * len(pixels) / (before + seconds(lambda: bare(half)))
-    return {"images": images, "images_per_second": ours, "bare_images_per_second": reference, "share": ours / reference}
+    measures = {"images": images, "images_per_second": ours, "bare_images_per_second": reference}
+    if backbone.bf16:  # what precision=auto gains on this processor
+        backbone.bf16 = False
+        bare(1)
+        measures["times_fp32"] = reference * seconds(lambda: bare(half)) / (half * len(pixels))
+    return measures | {"share": ours / reference}
 
 
 def baseline(folder: Path) -> Measures:
@@ -89,9 +97,14 @@ def baseline(folder: Path) -> Measures:
 
 
 def context(folder: Path, name: str, overrides: Sequence[str]) -> Measures:
-    """A whole epoch with its data loading. A GPU warms up in an epoch before it."""
-    epochs = 2 if torch.cuda.is_available() else 1
-    run = _train(folder, name, f"baseline={folder / 'baseline'}", f"trainer.epochs={epochs}", *overrides)
+    """A whole epoch with its data loading.
+
+    A GPU first repeats that same epoch until every shape in it is compiled and captured, so none is timed.
+    """
+    epochs, batches = EAGER_STEPS + 2 if torch.cuda.is_available() else 1, Trainer.batches
+    keys = [f"baseline={folder / 'baseline'}", f"trainer.epochs={epochs}", f"trainer.patience={epochs}", *overrides]
+    with patch.object(Trainer, "batches", lambda trainer, loader, epoch: batches(trainer, loader, 1)):
+        run = _train(folder, name, *keys)
     return {"images": len(Store.open(folder / "store.h5").split("train")), "images_per_second": _last_epoch_rate(run)}
 
 

@@ -10,6 +10,9 @@ from typing import Any
 
 from sgp.errors import SgpError
 
+RUN_ADVICE = "make room, or choose a run_dir that can be written"
+CACHE_ADVICE = "make room, or set data.cache=DIR"
+
 
 @contextmanager
 def writing(path: Path, advice: str) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock, Timeout
 
 from sgp.errors import SgpError
-from sgp.files import read_json, write_json, writing
+from sgp.files import RUN_ADVICE, read_json, write_json, writing
 from sgp.settings import typed
 
 ADVICE = "choose another run_dir"
@@ -34,7 +34,9 @@ class OutputFolder:
         lock, names = Path(self.manifest).with_suffix(".lock").name, list(names)
         self._check_links([lock, *names])
         with ExitStack() as held:
-            with writing(self.path, ADVICE):
+            if not self.path.exists():
+                held.callback(self._remove_if_unused, lock)
+            with writing(self.path, RUN_ADVICE):
                 self.path.mkdir(parents=True, exist_ok=True)
                 try:
                     held.enter_context(FileLock(self.path / lock, blocking=False))
@@ -60,7 +62,7 @@ class OutputFolder:
 
     def scratch(self) -> TemporaryDirectory[str]:
         """Where to write the files for `publish`."""
-        with writing(self.path, ADVICE):
+        with writing(self.path, RUN_ADVICE):
             self.path.mkdir(parents=True, exist_ok=True)
             return TemporaryDirectory(prefix=".partial-", dir=self.path)
 
@@ -76,6 +78,12 @@ class OutputFolder:
         for name in new:
             (scratch / name).replace(self.path / name)
         write_json(self.path / self.manifest, {name: old[name] for name in old if name not in stale} | new)
+
+    def _remove_if_unused(self, lock: str) -> None:
+        with suppress(OSError):
+            if all(file.name == lock for file in self.path.iterdir()):
+                (self.path / lock).unlink(missing_ok=True)
+                self.path.rmdir()
 
     def _check_links(self, names: Iterable[str]) -> None:
         """The folder may come from somebody else, and its links may lead anywhere."""

@@ -25,10 +25,11 @@ class tqdm(_Base):  # type: ignore[misc, valid-type]
     def display(self, msg: str | None = None, pos: int | None = None) -> Any:
         elapsed, done = self.format_dict["elapsed"], self.n - self.initial
         if self.after is not None and self.total and done and elapsed >= ESTIMATE_AFTER:
-            remaining, self.after = (self.total - self.n + self.after) * elapsed / done, None
+            remaining, scope = (self.total - self.n + self.after) * elapsed / done, " in all" * bool(self.after)
+            self.after = None
             if remaining >= LONG:
                 with self.external_write_mode(file=sys.stderr, nolock=True):
-                    log.info("%s: about %s to go", self.desc, duration(remaining))
+                    log.info("%s: about %s to go%s", self.desc, duration(remaining), scope)
         return self.on_terminal and super().display(msg, pos)
 
 

@@ -14,6 +14,7 @@ from sgp.errors import SgpError
 T = TypeVar("T")
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 UserPath = Annotated[Path, BeforeValidator(lambda text: Path(str(text)).expanduser())]  # YAML reads 2026 as a number
+Debias = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 

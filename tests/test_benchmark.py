@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.pipeline import targets
+from benchmarks.pipeline import stalls, targets
 from sgp.data.readers.vg_reference import COUNTS
 
 
@@ -26,3 +26,9 @@ def test_a_gpu_names_its_fastest_path_and_sums_the_stages():
     minutes = (caches + training + (54 * val + 4 * test) / 2000) / 60
     assert "cuda_graphs" in rows[0]["measure"]
     assert [row["measured"] for row in rows] == pytest.approx([8000, 160, 8, None, 80, minutes, 5])
+
+
+def test_the_counts_stand_beside_the_first_release_s():
+    found = {"extraction's main thread": {"main thread's ms for an extraction batch": 2, "peak_host_gb": 1}}
+    rows = stalls(found | {"pretend GPU": {"waits in a validation batch": 3, "operations in a validation batch": 9}})
+    assert [(row["first release"], row["measured"]) for row in rows] == [("22 to 32", 2), (22, 3), (None, 9)]

@@ -1,3 +1,3 @@
 name: wandb  # offline, without a prompt, when nobody is logged in
-project: sgp
+project: ${oc.env:WANDB_PROJECT,sgp}
 entity: null

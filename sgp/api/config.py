@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -22,6 +23,13 @@ PACKAGE = Path(__file__).resolve().parents[1]
 CONFIGS = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.parent / "configs"  # wheel or checkout
 SEARCH_PATH = "hydra.searchpath"
 TEXT_KEYS = ("query",)  # their values are taken as typed, commas and all
+# A path, or a name that may be one, is the text that was typed: 2026_10_01 is not a number.
+PATH_KEY = re.compile(
+    r"run_dir|model_dir|checkpoint|baseline|init_from|compare|predictions|boxes|images|graphs|input\.names"
+    r"|data\.(store|images|cache|root|aliases|annotations\.\w+)"
+    r"|(backbone|detector)\.(source|revision)|words\.(file|encoder)|logger\.(project|entity)"
+)
+OPEN_SECTIONS = ("model.", "loss.", "optimizer.", "backbone.", "hydra.")  # the class that they configure checks them
 
 Config = dict[str, Any]
 
@@ -32,7 +40,7 @@ def compose(command: str, overrides: Sequence[str]) -> Config:
     outer, hydras.hydra = hydras.hydra, None
     try:
         with explained(), hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
-            return plain(hydra.compose(command, list(overrides)))
+            return plain(hydra.compose(command, list(overrides)), command, overrides)
     finally:
         GlobalHydra.instance().hydra = outer
 
@@ -52,17 +60,32 @@ def search_path(folder: str | os.PathLike[str]) -> str:
 
 
 def quoted(override: str) -> str:
-    """Quote a value that Hydra's grammar cannot read, such as a path with an accent or a bracket."""
+    """Quote a path, so that it stays as typed, and any value that Hydra's grammar cannot read."""
     key, equals, value = override.partition("=")
     if not equals or key.startswith("-"):
         return override
     try:
         parsed = OverridesParser.create().parse_override(override)
     except HydraException:
-        return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+        return f"{key}={_in_quotes(value)}"
     if key in TEXT_KEYS and not isinstance(parsed._value, QuotedString):
         return f"{key}={_literal(value)}"
+    if PATH_KEY.fullmatch(key.lstrip("+")) and value != "null" and not re.search(r"""^['"[]|\\|\$\{""", value):
+        return f"{key}={','.join(map(_in_quotes, value.split(',')))}"  # commas still make a multirun's list
     return override
+
+
+def command_line(command: str, keys: Mapping[str, object]) -> str:
+    """A command that can be pasted into a shell."""
+
+    def typed(key: str, text: str) -> str:
+        return f"{key}={_literal(text) if ',' in text and PATH_KEY.fullmatch(key) else text}"
+
+    return shlex.join(["sgp", command, *(typed(key, str(value)) for key, value in keys.items())])
+
+
+def _in_quotes(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
 
 
 def _literal(value: Any) -> str:
@@ -72,13 +95,28 @@ def _literal(value: Any) -> str:
     if value is None or isinstance(value, bool | int | float):
         return "null" if value is None else str(value)
     text = os.fspath(value) if isinstance(value, os.PathLike) else str(getattr(value, "path", value))
-    return QuotedString(text.replace("${", "\\${"), Quote.single).with_quotes()
+    return _in_quotes(text.replace("${", "\\${"))
 
 
-def plain(config: DictConfig) -> Config:
-    values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    assert isinstance(values, dict)
-    return {str(key): value for key, value in values.items()}
+def plain(config: DictConfig, command: str, overrides: Sequence[str]) -> Config:
+    """Plain values, with every path as text and its ~ expanded. A key added with + that nothing reads is refused."""
+    container = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    assert isinstance(container, dict)
+    values = {str(key): value for key, value in container.items()}
+    added = {each.partition("=")[0][1:] for each in overrides if each.startswith("+")}
+    for key, value in list(flat(values)):
+        if key in added and not key.startswith((*OPEN_SECTIONS, *["data."] * (command == "preprocess"))):
+            raise SgpError(f"{key} is not a key of sgp {command}, so +{key} would change nothing")
+        if PATH_KEY.fullmatch(key) and isinstance(value, str | int | float) and not isinstance(value, bool):
+            assign(values, key, os.path.expanduser(str(value)))  # noqa: PTH111  a Path would lose "./" and a last "/"
+    return values
+
+
+def assign(config: Config, key: str, value: Any) -> None:
+    *sections, name = key.split(".")
+    for section in sections:
+        config = config.setdefault(section, {})
+    config[name] = value
 
 
 def flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -110,6 +148,9 @@ def _explain(error: BaseException) -> str:
         close = get_close_matches(str(cause.key), keys, n=1)
         hint = f" (did you mean {close[0]}?)" if close else ""
         return f"{cause.full_key} is not a key{hint}; the choices are: {', '.join(keys)}"
+    if ambiguous := re.match(r"Ambiguous value for argument '(.*?)=(.*)'", headline):
+        key, text = ambiguous[1], ambiguous[2].replace("'", "")
+        return f"""{key}={text} has a comma: put it in quotes, as '{key}="{text}"', or add --multirun for a sweep"""
     if override := getattr(error, "override", None):
         return f"cannot read {override!r}: write key=value"
     if missing := re.match(r"Missing mandatory value: (\S+)", headline):

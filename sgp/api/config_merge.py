@@ -4,18 +4,23 @@ A run is data. `MODEL_SECTIONS` says which of its settings define what it trains
 output paths and accounts always come from the user's command.
 """
 
+import logging
+import os
 from collections.abc import Collection, Sequence
 from copy import deepcopy
 from typing import Any
 
-from sgp.api.config import Config, compose, flat
+from sgp.api.config import Config, assign, compose, flat
 from sgp.engine.runs import Run
 from sgp.engine.runtime import RUNTIME_SETTINGS
 from sgp.errors import SgpError
 
+log = logging.getLogger(__name__)
+
 MODEL_SECTIONS = ("model", "backbone", "words", "detector", "loss", "optimizer", "seed")
 # Where and how a job runs, as against what it trains.
 RUNTIME_KEYS = ("data", "logger", "imports", *(f"trainer.{key}" for key in RUNTIME_SETTINGS))
+MACHINE_SETTINGS = tuple(key for key in RUNTIME_SETTINGS if key != "precision")  # never taken from a run
 FAST_PATH_KEYS = ("trainer.fixed_shapes", "trainer.cuda_graphs", "trainer.compile")
 NON_TRAINING_KEYS = (*RUNTIME_KEYS, *FAST_PATH_KEYS, "run_dir", "resume", "trainer.log_every", "trainer.save_minutes")
 RESUMABLE_KEYS = (
@@ -48,8 +53,11 @@ def resumed(run: Run, config: Config, chosen: Collection[str]) -> Config:
         raise SgpError(f"{run.path} has the backbone {run.backbone_name}, so it cannot go on with another")
     saved = run.config()
     merged = deepcopy(config) | {key: saved[key] for key in (*MODEL_SECTIONS, *INIT_ONLY_KEYS) if key in saved}
-    merged["trainer"] |= saved["trainer"]
-    merged["logger"] |= {key: saved["logger"][key] for key in ("name", "project")}
+    merged["trainer"] |= {key: value for key, value in saved["trainer"].items() if key not in MACHINE_SETTINGS}
+    merged["logger"]["name"] = saved["logger"]["name"]
+    merged["logger"]["project"] = os.environ.get("WANDB_PROJECT") or saved["logger"]["project"]
+    if saved["data"].get("cache") and not config["data"]["cache"]:
+        log.warning("The run says that its caches were in %s. Set data.cache to reuse them", saved["data"]["cache"])
     merged["data"] |= {"store": str(run.store_path), "images": saved["data"]["images"]}
     for group in {"loss", "optimizer"} & set(chosen):
         if config[group]["_target_"] != saved[group]["_target_"]:
@@ -58,7 +66,7 @@ def resumed(run: Run, config: Config, chosen: Collection[str]) -> Config:
     for key, value in flat(config):
         if under(key, RESUMABLE_KEYS) and under(key, chosen):
             assign(merged, key, value)
-        elif key in chosen and key not in INIT_ONLY_KEYS and value != before.get(key, value):
+        elif key in chosen and key not in (*INIT_ONLY_KEYS, "backbone.source") and value != before.get(key, value):
             raise SgpError(f"{key}={value}, but {run.path} was begun with {before[key]}; init_from=RUN begins anew")
     return merged
 
@@ -98,10 +106,3 @@ def with_runtime_of(config: Config, wanted: Config, keys: Collection[str] = RUNT
 
 def under(key: str, sections: Collection[str]) -> bool:
     return any(key == section or key.startswith(f"{section}.") for section in sections)
-
-
-def assign(config: Config, key: str, value: Any) -> None:
-    *sections, name = key.split(".")
-    for section in sections:
-        config = config.setdefault(section, {})
-    config[name] = value

@@ -8,6 +8,7 @@ from sgp.api.config import Config
 from sgp.data.store import Store
 from sgp.engine.runs import Run
 from sgp.errors import SgpError
+from sgp.output_folder import refuse_link
 from sgp.settings import UserPath, typed
 
 AnyPath = UserPath
@@ -26,9 +27,16 @@ def store_of(run: Run, data: Config) -> Store:
     if data["store"] is not None:
         return open_store(data)
     images = run.config()["data"]["images"]
-    remembered = {"images": images} if images and Path(images).exists() else {}
+    remembered = {"images": images} if images and Path(str(images)).exists() else {}
     chosen = {key: value for key, value in data.items() if value is not None}
-    return open_store(data | remembered | {"store": str(run.store_path)} | chosen)
+    return check_cache(run, open_store(data | remembered | {"store": str(run.store_path)} | chosen))
+
+
+def check_cache(run: Run, store: Store) -> Store:
+    """A store that came inside a run directory must not lead the caches out of it."""
+    if store.cache.parent.resolve().is_relative_to(run.path.resolve()):
+        refuse_link(store.cache)
+    return store
 
 
 def import_modules(config: Config) -> None:

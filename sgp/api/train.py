@@ -8,15 +8,16 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from filelock import FileLock
 
 from sgp.api import config_merge
 from sgp.api.config import Config, flat
-from sgp.api.shared import import_modules, open_store
+from sgp.api.shared import check_cache, import_modules, open_store
+from sgp.data import cache, hub
+from sgp.data.provenance import images_digest
 from sgp.data.text.word_vectors import WordSettings
 from sgp.detection.proposals import DetectorSettings
 from sgp.engine.detectors import load_detector
-from sgp.engine.runs import RECORD, Run, known_runs, new_run_path
+from sgp.engine.runs import RECORD, Run, is_run, known_runs, new_run_path
 from sgp.engine.runtime import RUNTIME_SETTINGS, Runtime
 from sgp.errors import SgpError
 from sgp.files import digest, digest_tensors
@@ -40,13 +41,29 @@ def train(config: Config, overrides: Sequence[str]) -> Run:
     path = runtime.on_main(lambda: _run_path(config, resume))
 
     if resume and (run := _resumable(path, runtime)):
-        config = config_merge.resumed(run, config, chosen)
-        return fit(replace(_job(config, path), resumed=run), Runtime.configured(config["trainer"]))
+        return _resume(run, config, chosen)
 
     runtime.on_main(lambda: check_unused(path, resume))
     if config["init_from"] is not None:
         config = config_merge.fine_tuned(_open(config["init_from"]), config, overrides)
     return fit(_with_parts(_job(config, path), chosen, runtime), runtime)
+
+
+def _resume(run: Run, config: Config, chosen: Collection[str]) -> Run:
+    run = _with_local_copy(run, config, chosen)
+    config = config_merge.resumed(run, config, chosen)
+    job, runtime = _job(config, run.path), Runtime.configured(config["trainer"])
+    check_cache(run, job.store)
+    if runtime.precision == "auto" and run.record.bf16 is False:
+        runtime = replace(runtime, bf16=False)
+    return fit(replace(job, resumed=run), runtime)
+
+
+def _with_local_copy(run: Run, config: Config, chosen: Collection[str]) -> Run:
+    """Where a run brings the backbone, `backbone.source` can only say where a copy of it lies."""
+    asked, backbone = config["backbone"].get("source"), run.record.model.feature_backbone
+    is_copy = "backbone.source" in chosen and not (backbone and backbone.source in (asked, _absolute(asked)))
+    return run.with_backbone(asked) if is_copy else run
 
 
 def _job(config: Config, path: Path) -> Job:
@@ -139,7 +156,8 @@ def _with_detector(job: Job, runtime: Runtime) -> Job:
         raise SgpError(f"detector.source={source}: training takes a detector's run, or an open-vocabulary detector")
     if carried and _weights(carried) == _weights(detector):
         return job
-    return replace(job, detector=detector, model=replace(job.model, detector=detector.spec))
+    its_run = _open(source) if is_run(Path(source)) else None
+    return replace(job, detector=detector, detector_run=its_run, model=replace(job.model, detector=detector.spec))
 
 
 def _with_baseline(job: Job, baseline: Run) -> Job:
@@ -154,14 +172,14 @@ def _default_part(model: str, job: Job, chosen: Collection[str], runtime: Runtim
     sources = (config["init_from"], config["detector"]["source"])
     runs = [_open(path).record for path in sources if path is not None and Path(str(path), RECORD).exists()]
     made_from = job.store.fingerprint, config_merge.recipe(config), [(run.id, run.finished) for run in runs]
-    path = job.store.cache / f"{model}-{digest(made_from)}"
+    path = job.store.cache / f"{model}-{digest(made_from, _pixel_inputs(job))}"
 
     def is_finished() -> bool:
         return (path / RECORD).exists() and bool(Run.open(path).record.finished)
 
     with ExitStack() as held:
         if not runtime.on_main(is_finished):  # jobs that start together train it once
-            runtime.on_main(lambda: bool(held.enter_context(FileLock(f"{path}.lock"))))
+            runtime.on_main(lambda: bool(held.enter_context(cache.lock(path))))
         if runtime.on_main(is_finished):
             log.info("Reusing the store's default %s, %s", model, path)
             return Run.open(path)
@@ -170,6 +188,16 @@ def _default_part(model: str, job: Job, chosen: Collection[str], runtime: Runtim
         log.info("It has its own settings. To change them, train model=%s and name that run in %s", model, key)
         part, resumed = _job(config, path), _resumable(path, runtime)
         return fit(replace(part, resumed=resumed) if resumed else _with_parts(part, chosen, runtime), runtime)
+
+
+def _pixel_inputs(job: Job) -> list[str | None]:
+    """What a default part depends on that its settings only name: the images, and the weights in a local folder."""
+    backbone = job.config["backbone"]
+    if backbone["name"] == "none":
+        return []
+    source = str(backbone.get("source"))
+    weights = hub.weights_checksum(source, None) if Path(source).is_dir() else None
+    return [weights, *(images_digest(job.store, split) for split in ("train", "val"))]
 
 
 def _named_baseline(config: Config, chosen: Collection[str]) -> Run:
@@ -181,10 +209,10 @@ def _named_baseline(config: Config, chosen: Collection[str]) -> Run:
         raise SgpError(f"baseline={path} is a run of {baseline.model_name}, which has a baseline itself: name that one")
     if "backbone" in chosen and config["backbone"]["name"] != baseline.backbone_name:
         raise SgpError(f"backbone={config['backbone']['name']}, but {path} was trained with {baseline.backbone_name}")
-    _check_same_backbone(config, baseline.config()["backbone"], chosen, str(path))
+    _check_same_backbone(config, baseline.config()["backbone"], {*chosen} - {"backbone.source"}, str(path))
     if not baseline.record.finished:
         log.warning("The baseline %s has not finished training; its best checkpoint so far is used", path)
-    return baseline
+    return _with_local_copy(baseline, config, chosen)
 
 
 def _check_same_backbone(config: Config, theirs: Config, chosen: Collection[str], owner: str) -> None:
@@ -217,4 +245,4 @@ def _absolute(path: object) -> str | None:
 
 
 def _open(path: object) -> Run:
-    return Run.open(Path(str(path)))  # Hydra reads a name such as 2026 as a number
+    return Run.open(Path(str(path)))

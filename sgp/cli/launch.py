@@ -3,6 +3,7 @@
 import importlib
 import logging
 import os
+import platform
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -23,6 +24,7 @@ def launch(command: str) -> None:
     """Compose `configs/COMMAND.yaml` with the command line, and give it to `sgp.cli.COMMAND.run`."""
 
     show_tracebacks, failed = os.environ.get("HYDRA_FULL_ERROR") == "1", []
+    launcher = platform.node(), os.getpid()
 
     @contextmanager
     def reported() -> Iterator[None]:
@@ -30,8 +32,8 @@ def launch(command: str) -> None:
             with explained():
                 yield
         except (SgpError, OSError) as error:
-            if show_tracebacks:
-                raise
+            if show_tracebacks or (platform.node(), os.getpid()) != launcher:
+                raise  # a launcher's worker, such as submitit's, can report a failure in no other way
             failed.append(error)
             if not isinstance(error, BrokenPipeError):
                 print("error:", " ".join(str(error).splitlines()), file=sys.stderr)
@@ -39,7 +41,10 @@ def launch(command: str) -> None:
     @hydra.main(version_base="1.3", config_path=str(CONFIGS), config_name=command)
     def job(config: DictConfig) -> None:
         with reported():  # here, so that Hydra adds no line of its own, and a multirun's other jobs go on
-            values, state = plain(config), HydraConfig.get()
+            if not logging.getLogger("sgp").handlers:  # in a launcher's worker
+                _log_to_stderr()
+            state = HydraConfig.get()
+            values = plain(config, command, state.overrides.task)
             if values.get("run_dir") == "":
                 raise SgpError("run_dir= is empty")
             if state.mode == RunMode.MULTIRUN and values.get("run_dir") is not None:
@@ -85,6 +90,16 @@ def _for_hydra(command: str, arguments: Sequence[str]) -> list[str]:
 
 
 def _log_to_stderr() -> None:
-    logger = logging.getLogger("sgp")
-    logger.handlers = [logging.StreamHandler()]
+    """A line marked `once`, such as the device's, is not repeated for each row of a table."""
+    logger, handler, said = logging.getLogger("sgp"), logging.StreamHandler(), set[str]()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        if not getattr(record, "once", False):
+            return True
+        was_said = record.getMessage() in said
+        said.add(record.getMessage())
+        return not was_said
+
+    handler.addFilter(is_new)
+    logger.handlers = [handler]
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from sgp.api.config import Config
+from sgp.api.config import Config, command_line
 from sgp.api.preprocess import preprocess
 from sgp.data.preprocess.summary import describe
+from sgp.data.store import Store
 
 
 def run(config: Config, overrides: Sequence[str]) -> None:
@@ -12,3 +13,11 @@ def run(config: Config, overrides: Sequence[str]) -> None:
     print(f"{describe(store)}\n\nStore:  {store.path}")
     if report:
         print(f"Report: {report}")
+    print(f"Next:   {_next_command(store)}")
+
+
+def _next_command(store: Store) -> str:
+    if "train" not in store.splits:
+        return command_line("eval", {"checkpoint": "RUN", "data.store": store.path})
+    backbone = "none" if store.images is None else "tiny" if store.origin.source == "shapes" else "dinov2_small"
+    return command_line("train", {"data.store": store.path, "model": "baseline", "backbone": backbone})

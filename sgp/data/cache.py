@@ -26,7 +26,7 @@ from filelock import FileLock
 from torch import Tensor
 
 from sgp.errors import SgpError
-from sgp.files import writing
+from sgp.files import CACHE_ADVICE, writing
 from sgp.identity import BLOCK, stamp
 from sgp.progress import tqdm
 
@@ -35,7 +35,6 @@ log = logging.getLogger(__name__)
 VERSION = 2  # part of every cache's name: raise it when the same inputs would give other tables
 HEADER_BYTES = 1024
 SAVE_SECONDS = 2  # the most work that a kill can cost
-ADVICE = "make room, or set data.cache=DIR"
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -72,7 +71,7 @@ def map_tables(path: Path) -> tuple[Tensor, ...]:
 def lock(path: Path) -> Iterator[None]:
     """Be the only job that writes `path`, in a cache folder. Others wait."""
     held = FileLock(path.with_name(f".{path.name.lstrip('.')}.lock"))
-    with writing(path.parent, ADVICE):
+    with writing(path.parent, CACHE_ADVICE):
         path.parent.mkdir(parents=True, exist_ok=True)
         held.acquire()
     try:
@@ -89,7 +88,7 @@ class Writer:
 
     def __init__(self, path: Path, shapes: Shapes, made_from: Callable[[int], str]) -> None:
         self.path, self.made_from, self.saved_at = path, made_from, time.monotonic()
-        with writing(path, ADVICE):
+        with writing(path, CACHE_ADVICE):
             header = _verified(path)
             if header is None or header.made_from != made_from(header.images):
                 path.unlink(missing_ok=True)
@@ -97,7 +96,7 @@ class Writer:
             needed = 2 * sum(map(math.prod, shapes.values())) - (sum(header.filled) if header else 0)
             if needed > (free := shutil.disk_usage(path.parent).free):
                 sizes = f"{needed / 1e9:.2f} GB, and {free / 1e9:.2f} GB are free"
-                raise SgpError(f"a cache in {path.parent} needs {sizes}: {ADVICE}")
+                raise SgpError(f"a cache in {path.parent} needs {sizes}: {CACHE_ADVICE}")
             self.header = header or _create(path, shapes)
 
     def append(self, images: range, block: Sequence[Tensor]) -> None:
@@ -106,7 +105,7 @@ class Writer:
         assert images.start == header.images
         if not all(np.isfinite(rows).all() for rows in tables):
             raise SgpError("the model gave values that are not finite, so its cache was not written")
-        with writing(self.path, ADVICE), self.path.open("rb+") as file:
+        with writing(self.path, CACHE_ADVICE), self.path.open("rb+") as file:
             for offset, filled, rows in zip(header.offsets, header.filled, tables, strict=True):
                 file.seek(offset + filled)
                 file.write(rows.ravel().data)
@@ -119,7 +118,7 @@ class Writer:
 
     def save(self) -> None:
         self.header.made_from = self.made_from(self.header.images)
-        with writing(self.path, ADVICE), self.path.open("rb+") as file:
+        with writing(self.path, CACHE_ADVICE), self.path.open("rb+") as file:
             os.fsync(file.fileno())  # the rows reach the disk before the header that counts them
             file.write(json.dumps(asdict(self.header)).encode().ljust(HEADER_BYTES))
         self.saved_at = time.monotonic()

@@ -176,7 +176,7 @@ def write_store(
         with atomic(path) as scratch:
             scratch.write_bytes(memory.getbuffer())
     except OSError as error:
-        raise SgpError(f"cannot write {path}: {error.strerror}") from error
+        raise SgpError(f"cannot write {path}: {error.strerror}. Make room, or set data.store=FILE.h5") from error
 
 
 def check_replaceable(path: Path) -> None:

@@ -26,7 +26,7 @@ from sgp.engine.runs import RECORD, Run
 from sgp.engine.runtime import Runtime
 from sgp.engine.scoring import map_batches
 from sgp.errors import SgpError
-from sgp.files import atomic, digest, digest_tensors
+from sgp.files import CACHE_ADVICE, atomic, digest, digest_tensors, writing
 from sgp.graph import UNKNOWN, Graphs, Ints, SceneGraph, Task, Vocabulary
 from sgp.models.backbones.backbone_settings import BackboneConfig
 from sgp.models.base import Model
@@ -205,7 +205,7 @@ class BoxFinder:
 
 def _write_boxes(path: Path, boxes: Boxes) -> None:
     columns = {name: getattr(boxes.graphs, name) for name in ("box_starts", "boxes", "labels")}
-    with atomic(path) as scratch, scratch.open("wb") as file:
+    with writing(path, CACHE_ADVICE), atomic(path) as scratch, scratch.open("wb") as file:
         np.savez(file, scores=np.asarray(boxes.scores), **columns)
 
 

@@ -34,7 +34,7 @@ def choose_device(name: str) -> tuple[torch.device, str]:
     if name != "auto":
         raise SgpError(f"trainer.device={name}, but {problem or 'torch sees no GPU'}")
     if problem:
-        log.warning("The GPU is not used: %s", problem)
+        log.warning("The GPU is not used: %s", problem, extra={"once": True})
     return CPU, "since torch cannot use the GPU" if problem else "since torch sees no GPU"
 
 

@@ -2,27 +2,34 @@
 
 import logging
 import os
-import pickle
+import re
 import secrets
 import subprocess
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
-from typing import Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 from zipfile import BadZipFile, ZipFile
 
+import numpy as np
 import torch
 import yaml
+from pydantic import Field
 
+from sgp.data.provenance import image_keys
+from sgp.data.store import Store
 from sgp.detection.proposals import DetectorSettings
 from sgp.engine import migrations
 from sgp.errors import SgpError
-from sgp.files import atomic, read_json, write_json, write_text
+from sgp.files import RUN_ADVICE, atomic, read_json, write_json, write_text, writing
 from sgp.graph import Task, Vocabulary
+from sgp.identity import Checksums
 from sgp.models.base import Model
 from sgp.models.spec import ModelSpec
+from sgp.output_folder import OutputFolder
 from sgp.settings import typed
 from sgp.version import VERSION
 
@@ -31,7 +38,18 @@ log = logging.getLogger(__name__)
 FORMAT = "sgp-run"
 FORMAT_VERSION = 2
 RUNS = Path("runs")
-RECORD = "run.json"
+RECORD, CONFIG, LOG = "run.json", "config.yaml", "metrics.jsonl"
+FILES = (RECORD, CONFIG, LOG, "best.pt", "last.pt")
+# What every config.yaml has, in either format.
+REQUIRED = {
+    "model": ("name", "_target_"),
+    "backbone": ("name",),
+    "words": ("use",),
+    "loss": (),
+    "trainer": ("epochs", "monitor"),
+    "logger": ("name", "project"),
+    "data": ("images",),
+}
 OWL_VIT = "google/owlvit-base-patch32"
 LIBRARIES = ("torch", "torchvision", "transformers", "numpy", "h5py", "hydra-core")
 
@@ -63,7 +81,7 @@ class RunRecord:
     store: str
     store_fingerprint: str
     word_source: str | None = None
-    id: str = field(default_factory=lambda: secrets.token_hex(4))  # also in W&B
+    id: Annotated[str, Field(pattern=r"^\w+$")] = field(default_factory=lambda: secrets.token_hex(4))  # also in W&B
     git_commit: str | None = field(default_factory=_git_commit)
     versions: dict[str, str] = field(default_factory=_versions)
     finished: str | None = None  # when, in UTC
@@ -71,6 +89,7 @@ class RunRecord:
     val: dict[str, float] = field(default_factory=dict)  # the best checkpoint's metrics
     parameters: int | None = None  # those that it trained
     training_seconds: float | None = None
+    bf16: bool | None = None  # whether its training steps ran in it
     detector: DetectorSettings = field(default_factory=lambda: DetectorSettings(OWL_VIT))  # see `BoxFinder`
 
 
@@ -81,6 +100,7 @@ class Run:
     path: Path
     record: RunRecord
     which: Which = "best"  # the checkpoint that `load_model` reads
+    image_keys: Checksums | None = field(default=None, compare=False, repr=False)  # `save` puts them in a checkpoint
 
     def __fspath__(self) -> str:
         return str(self.path if self.which == "best" else self.checkpoint(self.which))
@@ -101,7 +121,10 @@ class Run:
         if (found := typed(int, content.pop("version", None), f"{path / RECORD}: version")) > FORMAT_VERSION:
             raise SgpError(f"{path} has format version {found}; this sgp reads up to {FORMAT_VERSION}: upgrade")
         content = migrations.record_from_v1(content) if found == 1 else content
-        return cls(path, typed(RunRecord, content, f"{path / RECORD}: record"))
+        record: RunRecord = typed(RunRecord, content, f"{path / RECORD}: record")
+        if re.search(r"[/\\$]|\.\.", record.model.name + record.model.backbone_name):  # they go into file names
+            raise SgpError(f"{path / RECORD}: the name of a model or a backbone cannot be a path")
+        return cls(path, record)
 
     def with_backbone(self, folder: str | os.PathLike[str] | None) -> Self:
         """The run with its pretrained backbone read from a local copy, which must hold the same weights."""
@@ -126,9 +149,11 @@ class Run:
         return replace(self, record=replace(self.record, model=redirected(spec)))
 
     def write(self, config: dict[str, Any] | None = None) -> Self:
-        if config is not None:
-            write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
-        write_json(self.path / RECORD, {"format": FORMAT, "version": FORMAT_VERSION, **asdict(self.record)})
+        """The record comes first, since it is what marks the other files as sgp's."""
+        with writing(self.path, RUN_ADVICE):
+            write_json(self.path / RECORD, {"format": FORMAT, "version": FORMAT_VERSION, **asdict(self.record)})
+            if config is not None:
+                write_text(self.path / CONFIG, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
         return self
 
     def finish(self, **outcome: Any) -> Self:
@@ -136,10 +161,14 @@ class Run:
         return replace(self, record=replace(self.record, finished=now, **outcome)).write()
 
     def config(self) -> dict[str, Any]:
+        path = self.path / CONFIG
         try:
-            config = typed(dict[str, Any], yaml.safe_load((self.path / "config.yaml").read_bytes()), "config.yaml")
-        except yaml.YAMLError as error:
-            raise SgpError(f"{self.path / 'config.yaml'} is not valid YAML: {error}") from error
+            config = typed(dict[str, Any], yaml.safe_load(path.read_bytes()), str(path))
+        except (FileNotFoundError, yaml.YAMLError) as error:
+            raise SgpError(f"{path} is missing, or is not valid YAML: {error}") from error
+        for section, keys in REQUIRED.items():
+            if not isinstance(config.get(section), dict) or any(key not in config[section] for key in keys):
+                raise SgpError(f"{path} is damaged: its section {section} is missing or incomplete")
         return config if "optimizer" in config else migrations.config_from_v1(config)
 
     @property
@@ -171,8 +200,19 @@ class Run:
         return self.path / f"{which}.pt"
 
     def save(self, which: Which, state: dict[str, Any]) -> None:
-        with atomic(self.checkpoint(which)) as scratch, scratch.open("wb") as file:
-            torch.save({"version": FORMAT_VERSION, **state}, file)
+        keys = {} if self.image_keys is None else {"trained_on": torch.from_numpy(self.image_keys)}
+        path = self.checkpoint(which)
+        with writing(path, f"{RUN_ADVICE}; resume=true goes on"), atomic(path) as scratch, scratch.open("wb") as file:
+            torch.save({"version": FORMAT_VERSION, **keys, **state}, file)
+
+    def trained_on(self) -> Checksums:
+        """The `image_keys` of every image that went into the weights. Format 1 kept none: its store stands in."""
+        if isinstance(keys := self.read(self.which).get("trained_on"), torch.Tensor):
+            return keys.numpy()
+        with suppress(SgpError):
+            if (store := Store.open(self.store_path)).fingerprint == self.record.store_fingerprint:
+                return image_keys(store, "train", pixels=False).ravel()
+        return np.empty(0, np.int64)
 
     def load(self, which: Which, model: Model) -> dict[str, Any]:
         """Put a checkpoint's weights into `model`, and return the whole checkpoint in the current format."""
@@ -180,7 +220,7 @@ class Run:
         try:
             state = state if "version" in state else migrations.checkpoint_from_v1(state, model)
             model.load_state_dict(state["model"])
-        except (RuntimeError, LookupError, TypeError) as error:
+        except (RuntimeError, LookupError, TypeError, AttributeError) as error:
             raise SgpError(f"{self.checkpoint(which)} does not fit the model in {RECORD}: {error}") from error
         return state
 
@@ -193,8 +233,10 @@ class Run:
             with ZipFile(path) as archive:
                 if archive.testzip():  # torch.load does not look at the checksums
                     raise BadZipFile
-            return torch.load(path, map_location="cpu", weights_only=True)
-        except (BadZipFile, RuntimeError, pickle.UnpicklingError) as error:
+            return {**torch.load(path, map_location="cpu", weights_only=True)}
+        except PermissionError:
+            raise
+        except Exception as error:  # damage shows as almost any error of zipfile, zlib, pickle or torch
             raise SgpError(f"the checkpoint {path} is truncated or damaged, or holds more than tensors") from error
 
     def load_model(self) -> Model:
@@ -210,10 +252,20 @@ def is_run(path: Path) -> bool:
     return (path / RECORD).exists() or (path.suffix == ".pt" and (path.parent / RECORD).exists())
 
 
+def run_folder(path: Path) -> OutputFolder:
+    """Training writes in place, so it has no manifest: a run's record shows that the files beside it are the run's."""
+
+    def unlisted(path: Path) -> tuple[str, ...]:
+        content = read_json(path / RECORD) if (path / RECORD).is_file() else None
+        return FILES if isinstance(content, dict) and content.get("format") == FORMAT else ()
+
+    return OutputFolder(path, ".training.json", unlisted)
+
+
 def holds_work(path: Path) -> bool:
     """Whether a new run in this directory would destroy a finished run, or weights that a training step went into."""
     if not (path / RECORD).exists():
-        return any((path / name).exists() for name in ("best.pt", "last.pt", "metrics.jsonl"))
+        return any((path / f"{which}.pt").exists() for which in get_args(Which))
     run = Run.open(path)
     saved = (run.read(which) for which in get_args(Which) if run.checkpoint(which).exists())
     return bool(run.record.finished) or any(state.get("steps") != 0 for state in saved)

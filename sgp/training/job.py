@@ -8,17 +8,18 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from filelock import FileLock, Timeout
 
 from sgp.data.loader import Loader
+from sgp.data.provenance import image_keys, leak_warnings
 from sgp.data.store import Store
 from sgp.data.text.word_vectors import WordSettings, word_vectors
 from sgp.detection.matcher import with_true_relations
 from sgp.detection.proposals import DetectorSettings
 from sgp.engine.detectors import BoxFinder
 from sgp.engine.features import SplitInputs, check_vocabulary
-from sgp.engine.runs import OWL_VIT, RECORD, Run, RunRecord, holds_work
+from sgp.engine.runs import CONFIG, FILES, LOG, OWL_VIT, RECORD, Run, RunRecord, holds_work, run_folder
 from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
 from sgp.graph import Task
@@ -42,6 +43,7 @@ class Job:
     model: ModelSpec  # without its word width, which follows from `words`
     baseline: Run | None = None
     detector: Detector | None = None
+    detector_run: Run | None = None  # where it comes from, unless it is pretrained
     init_from: Run | None = None
     resumed: Run | None = None  # the run in `path`, if it goes on from its last checkpoint
     words: WordSettings | None
@@ -63,12 +65,13 @@ def fit(job: Job, runtime: Runtime) -> Run:
         log.info("Training %s (backbone %s) on %s, in %s", run.model_name, run.backbone_name, runtime.device, run.path)
         loaders, validation = _data(job, run, model, runtime)
 
-        run = runtime.on_main(lambda: run.write(job.config))
+        run = replace(run, record=replace(run.record, bf16=runtime.bf16))
+        run = runtime.on_main(lambda: _with_image_keys(job, run).write(job.config))
         names = {"group": run.group, "run_id": run.record.id}
         with Logger.start(
             job.logger, run.path, job="train", config=job.config, active=runtime.is_main, **names
         ) as logger:
-            lines = TrainingLog(run.path / "metrics.jsonl" if runtime.is_main else None, logger)
+            lines = TrainingLog(run.path / LOG if runtime.is_main else None, logger)
             torch.manual_seed(job.seed * runtime.processes + runtime.rank)  # dropout differs between the processes
             progress = Trainer(
                 model, loaders, validation, job.optimizer, job.trainer, job.seed, runtime, run, lines
@@ -77,7 +80,7 @@ def fit(job: Job, runtime: Runtime) -> Run:
             outcome = {"best_epoch": progress.best_epoch, "val": progress.best, "training_seconds": progress.seconds}
             run = runtime.on_main(lambda: run.finish(**outcome, parameters=parameters))
             logger.summary({f"best/val/{name}": value for name, value in progress.best.items()})
-            logger.model(run.group, [run.checkpoint("best"), run.path / RECORD, run.path / "config.yaml"])
+            logger.model(run.group, [run.checkpoint("best"), run.path / RECORD, run.path / CONFIG])
     return run
 
 
@@ -137,6 +140,22 @@ def _begin(job: Job, runtime: Runtime) -> tuple[Run, Model]:
     return Run(job.path, replace(record, detector=replace(boxes, source=OWL_VIT, revision=None))), model
 
 
+def _with_image_keys(job: Job, run: Run) -> Run:
+    """The run with the keys of all images that it or its parts were trained on. A val image among them is a leak."""
+    pixels = run.record.model.feature_backbone is not None
+    own = image_keys(job.store, "train", pixels=pixels).ravel()
+    if job.resumed:
+        earlier = [replace(job.resumed, which="last").trained_on()]
+        if pixels and "trained_on" in job.resumed.read("last") and not np.isin(own, earlier).all():
+            log.warning("Some training images have changed since %s was begun", job.path)
+    else:
+        earlier = [part.trained_on() for part in (job.baseline, job.detector_run, job.init_from) if part]
+    keys = np.unique(np.concatenate([own, *earlier]))
+    for warning in leak_warnings(keys, job.store, "val", pixels=pixels):
+        log.warning("%s, so validation flatters this run", warning)
+    return replace(run, image_keys=keys)
+
+
 def _counterpart(old: Model, new: Model) -> Model:
     """The part of an earlier run that a new model starts from."""
     if isinstance(new, Detector):
@@ -154,7 +173,8 @@ def _reopen(job: Job, run: Run) -> tuple[Run, Model]:
 
 
 def check_unused(path: Path, resume: bool = False) -> None:
-    """Refuse to begin a run where one with trained weights lies."""
+    """Refuse to begin a run where one with trained weights lies, or a file of the user's that it would replace."""
+    run_folder(path).check(FILES)
     if holds_work(path):
         if resume:
             raise SgpError(
@@ -165,14 +185,11 @@ def check_unused(path: Path, resume: bool = False) -> None:
 
 @contextmanager
 def _claim(job: Job, runtime: Runtime) -> Iterator[None]:
-    """Be the only job in the run directory, and overwrite no run."""
+    """Be the only job that trains in the run directory, and overwrite no run."""
 
     def take() -> None:
-        try:
-            held.enter_context(FileLock(job.path / ".lock", blocking=False))
-        except Timeout as error:
-            raise SgpError(f"another process is training in {job.path}") from error
-        leftovers = [*job.path.glob(".*.partial")]
+        held.enter_context(run_folder(job.path).claim(FILES))
+        leftovers = [file for name in FILES for file in job.path.glob(f".{name}.*.partial")]
         if not job.resumed:
             check_unused(job.path)
             leftovers += job.path.glob("last.pt")  # of an attempt that took no step
@@ -192,5 +209,6 @@ def check_settings(job: Job, runtime: Runtime) -> None:
         raise SgpError("trainer.cuda_graphs=true needs one process on one GPU")
     if settings.padded and (spec.is_detector or (spec.backbone and spec.backbone.train and not spec.detector)):
         raise SgpError("trainer.fixed_shapes, cuda_graphs and compile need cached features, so a frozen backbone")
+    job.optimizer.build([{"params": [torch.zeros(1, 1, requires_grad=True)]}], replace(settings, cuda_graphs=False))
     if job.words and job.words.file and not job.resumed and not job.words.file.is_file():
         raise SgpError(f"there is no file of word vectors at {job.words.file}")

@@ -4,19 +4,22 @@ import json
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from sgp.errors import SgpError
-from sgp.files import write_text
+from sgp.files import RUN_ADVICE, atomic, writing
+from sgp.output_folder import refuse_link
 
 if TYPE_CHECKING:
     import wandb
     from matplotlib.figure import Figure
 
 log = logging.getLogger(__name__)
+
+STAGING = "WANDB_DATA_DIR"
 
 
 @dataclass(frozen=True)
@@ -53,13 +56,15 @@ class Logger:
 
         mode: Any = os.environ.get("WANDB_MODE") or ("online" if wandb.login(prompt=False, verify=False) else "offline")
         folder.mkdir(parents=True, exist_ok=True)
+        for each in (folder / "wandb", *folder.glob("wandb/*run-*")):
+            refuse_link(each)
         try:
             run = wandb.init(
                 project=settings.project,
                 entity=settings.entity,
                 dir=folder.resolve(),  # its service may have been started in another folder
                 id=os.environ.get("WANDB_RUN_ID") or run_id,  # a sweep's agent names the run
-                resume="allow" if run_id and mode == "online" else None,
+                resume="allow" if run_id else None,
                 name=group if job == "train" else f"{group}-eval",
                 group=group,
                 job_type=job,
@@ -78,9 +83,10 @@ class Logger:
     def __bool__(self) -> bool:
         return self.run is not None
 
-    def values(self, values: Mapping[str, Any]) -> None:
+    def values(self, values: Mapping[str, Any], line: int | None = None) -> None:
+        """`line` numbers W&B's history, so that the parts of a resumed run follow one another."""
         if self.run:
-            self.run.log(dict(values))
+            self.run.log(dict(values), step=line, commit=True)
 
     def summary(self, values: Mapping[str, Any]) -> None:
         if self.run:
@@ -105,9 +111,22 @@ class Logger:
             import wandb
 
             artifact = wandb.Artifact(name, type="model")
-            for file in files:
-                artifact.add_file(str(file))
+            with _staging_in(Path(self.run.dir).parent) if self.run.offline else nullcontext():
+                for file in files:
+                    artifact.add_file(str(file))
             self.run.log_artifact(artifact, aliases=["best"])
+
+
+@contextmanager
+def _staging_in(folder: Path) -> Iterator[None]:
+    """W&B keeps a copy of an artifact until it is uploaded, by default in the home folder."""
+    is_chosen = STAGING in os.environ
+    os.environ.setdefault(STAGING, str(folder))
+    try:
+        yield
+    finally:
+        if not is_chosen:
+            del os.environ[STAGING]
 
 
 @dataclass(frozen=True)
@@ -120,10 +139,11 @@ class TrainingLog:
     def keep(self, lines: int) -> None:
         """Drop what was logged after the checkpoint from which training goes on."""
         if self.path and self.path.exists():
-            write_text(self.path, "".join(self.path.read_text(encoding="utf-8").splitlines(keepends=True)[:lines]))
+            with writing(self.path, RUN_ADVICE), atomic(self.path) as scratch:
+                scratch.write_bytes(b"".join(self.path.read_bytes().splitlines(keepends=True)[:lines]))
 
-    def write(self, values: Mapping[str, float]) -> None:
+    def write(self, line: int, values: Mapping[str, float]) -> None:
         if self.path:
-            with self.path.open("a", encoding="utf-8") as file:
+            with writing(self.path, RUN_ADVICE), self.path.open("a", encoding="utf-8") as file:
                 file.write(json.dumps(values) + "\n")
-        self.logger.values(values)
+        self.logger.values(values, line)

@@ -70,6 +70,7 @@ class Trainer:
         self.pending: list[tuple[Tensor, int]] = []  # loss terms still on the device, with their image counts
         self.saved_at = time.monotonic()
         self.signal = 0
+        self.has_estimate = False  # of the time for all epochs; the first one's bar gives it
 
     def fit(self) -> Progress:
         self.restore()
@@ -86,13 +87,13 @@ class Trainer:
             log.info("Stopped early: no gain in val %s for %d epochs", self.settings.monitor, self.settings.patience)
         return progress
 
-    def batches(self, loader: Loader) -> Iterator[BatchIndices]:
+    def batches(self, loader: Loader, epoch: int) -> Iterator[BatchIndices]:
         """This process's share of what is left of the epoch.
 
         One model serves PredCls and SGCls, so each epoch gives a random half of the images their annotated labels.
         Detected boxes always come with the detector's.
         """
-        settings, epoch, detected = self.settings, self.progress.epoch, loader is not self.loaders[0]
+        settings, detected = self.settings, loader is not self.loaders[0]
         random = np.random.default_rng([self.seed, epoch, *[1] * detected])
         order = epoch_order(loader.graphs, settings.resample, random)
         given = random.random(len(order)) < (0.5 if Task.SGCLS in self.model.tasks and not detected else 1)
@@ -110,9 +111,12 @@ class Trainer:
         title, quiet = f"epoch {progress.epoch}/{self.epochs}", not self.runtime.is_main
         self.model.train()
         since, images_then = time.perf_counter(), progress.images
-        streams = [loader.examples([*self.batches(loader)]) for loader in self.loaders]
+        later, self.has_estimate = None if self.has_estimate else (self.epochs - progress.epoch) * total, True
+        streams = [loader.examples([*self.batches(loader, progress.epoch)]) for loader in self.loaders]
         with (
-            tqdm(total=total, initial=progress.images, desc=title, unit="image", leave=False, disable=quiet) as bar,
+            tqdm(
+                total=total, initial=progress.images, desc=title, unit="image", leave=False, disable=quiet, after=later
+            ) as bar,
             out_of_memory_advice("trainer.batch_size or trainer.max_pairs"),
         ):
             for examples in zip(*streams, strict=True):
@@ -189,7 +193,7 @@ class Trainer:
 
     def write(self, split: str, values: dict[str, float]) -> None:
         place = {"epoch": self.progress.epoch, "step": self.progress.step}
-        self.log.write(place | {f"{split}/{name}": value for name, value in values.items()})
+        self.log.write(self.progress.log_lines, place | {f"{split}/{name}": value for name, value in values.items()})
         self.progress.log_lines += 1
 
     def save(self) -> None:
@@ -209,9 +213,12 @@ class Trainer:
     def restore(self) -> None:
         if self.runtime.on_main(self.run.checkpoint("last").exists):
             state = self.run.load("last", self.model)
-            if self.step:
-                self.step.load_state_dict(state["step"])
-            self.progress = Progress(**state["progress"])
+            try:
+                if self.step:
+                    self.step.load_state_dict(state["step"])
+                self.progress = Progress(**state["progress"])
+            except (LookupError, TypeError) as error:
+                raise SgpError(f"{self.run.checkpoint('last')} lacks the state of training: {error}") from error
             if (states := state["random"])[self.runtime.rank :] and states[0].shape == self.random_shape:
                 self.runtime.generator.set_state(states[self.runtime.rank])
             log.info("Resuming at step %d", self.progress.step)
@@ -242,5 +249,9 @@ class Trainer:
     def stop_if_asked(self) -> None:
         """Call it just after `save`."""
         if number := max(self.runtime.gather(self.signal)):
-            log.info("Saved at step %d. To go on: resume=true run_dir=%s", self.progress.step, self.run.path)
+            log.info(
+                "Saved at step %d. To go on, repeat the command with resume=true run_dir=%s",
+                self.progress.step,
+                self.run.path,
+            )
             raise SystemExit(128 + number)

@@ -17,3 +17,11 @@ def weights_of(run, which="last"):
 
 def record_of(run):
     return json.loads((run / "run.json").read_text())
+
+
+def losses_of(run):
+    return [line["train/loss"] for line in log_of(run) if "train/loss" in line]
+
+
+def metrics_of(folder):
+    return json.loads((folder / "metrics.json").read_text())

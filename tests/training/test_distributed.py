@@ -8,7 +8,7 @@ import pytest
 from torch.testing import assert_close
 
 from tests.commands import SMALL, sgp
-from tests.training.run_files import log_of, weights_of
+from tests.training.run_files import losses_of, weights_of
 
 # Both commands share one launch, since starting takes longer than they do.
 SCRIPT = """
@@ -51,8 +51,8 @@ def test_two_processes_give_what_one_does(tmp_path, monkeypatch):
 
     (alone,), (shared,) = ((folder / "runs").iterdir() for folder in (one, two))  # one directory
     for ours, theirs in (two / "baseline", one / "baseline"), (shared, alone):
-        losses = [[line.get("train/loss", 0) for line in log_of(run)] for run in (ours, theirs)]  # and one writer
-        assert losses[0] == pytest.approx(losses[1], rel=1e-3)
+        assert len(losses_of(ours)) == 2  # from one writer
+        assert losses_of(ours) == pytest.approx(losses_of(theirs), rel=1e-3)
     assert_close(weights_of(two / "baseline"), weights_of(one / "baseline"), atol=1e-3, rtol=0)
 
     sgp("eval", f"checkpoint={shared}", "logger=none", "report=false", "run_dir=again")

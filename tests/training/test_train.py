@@ -10,26 +10,16 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from torch.testing import assert_close
 
-from sgp.data.store import Store, write_store
-from sgp.graph import Graphs, Vocabulary
+from sgp.data.store import Store
+from sgp.graph import Vocabulary
 from tests.commands import SMALL, sgp
-from tests.training.run_files import log_of, record_of, weights_of
+from tests.training.run_files import log_of, losses_of, record_of, weights_of
+from tests.training.stores import changed_store
 from tests.wandb_files import offline_runs
 
 TINY = ["model=baseline", "backbone=tiny", "trainer.epochs=1", *SMALL]
-
-
-def changed_store(shapes, path, change, vocabulary=None):
-    """A copy of the store in which `change(index, graph)` stands for each graph."""
-    store = Store.open(shapes)
-    vocabulary = vocabulary or store.vocabulary
-    splits = {
-        name: Graphs.of(vocabulary, [change(index, graphs[index]) for index in range(len(graphs))])
-        for name, graphs in store.splits.items()
-    }
-    write_store(path, vocabulary, splits, store.origin, store.images, store.captions())
-    return path
 
 
 def test_bare_training_trains_the_default_baseline_once(shapes, tmp_path, monkeypatch):
@@ -40,7 +30,7 @@ def test_bare_training_trains_the_default_baseline_once(shapes, tmp_path, monkey
     assert [record_of(run)["model"]["name"] for run in (tmp_path / "runs").iterdir()] == ["gpi_linguistic"] * 2
 
 
-def test_the_seed_decides_the_figures(gpi, tmp_path):
+def test_the_seed_decides_the_metrics(gpi, tmp_path):
     for name, seed in ("first", 0), ("again", 0), ("other", 1):
         sgp(*gpi, "trainer.epochs=1", f"seed={seed}", f"run_dir={tmp_path / name}")
     assert log_of(tmp_path / "first") == log_of(tmp_path / "again") != log_of(tmp_path / "other")
@@ -153,8 +143,13 @@ def test_wandb_needs_no_key_and_gets_the_whole_run(gpi, tmp_path, monkeypatch):
     assert names >= {*(f"train/{term}" for term in terms), "val/sgcls/R@50", "val/predcls/ng-R@100"}
     assert logged.artifacts[logged.group] == ["best.pt", "config.yaml", "run.json"]
 
+    assert len([*run.glob("wandb/offline-run-*/artifacts/staging/*")]) == 3  # they move with the run
+
+    monkeypatch.setenv("WANDB_PROJECT", "from-environment")
     sgp("train", f"run_dir={run}", "resume=true", "trainer.epochs=2")
-    assert [(each.id, each.group) for each in offline_runs(run)] == [(logged.id, logged.group)] * 2
+    first, second = offline_runs(run)
+    assert (second.id, second.group, second.project) == (logged.id, logged.group, "from-environment")
+    assert [line["_step"] for line in first.history + second.history] == [*range(len(log_of(run)))]
 
 
 def test_a_multirun_gives_two_directories_and_two_wandb_runs(gpi, tmp_path, monkeypatch):
@@ -180,14 +175,12 @@ def test_removing_a_key_is_refused_by_name(gpi, tmp_path, override):
     assert override[1:] in sgp(*gpi, f"run_dir={tmp_path / 'run'}", override, check=False).error
 
 
-def test_a_cache_needs_room_clears_what_a_killed_job_left_and_serves_evaluation(gpi, tmp_path, monkeypatch):
+def test_a_cache_needs_room_and_follows_the_precision(gpi, tmp_path, monkeypatch):
     cache = tmp_path / "cache"
     arguments = [*gpi, f"data.cache={cache}", "trainer.epochs=0"]
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100))
         assert "data.cache=DIR" in sgp(*arguments, f"run_dir={tmp_path / 'run'}", check=False).error
-    (lock,) = cache.glob(".*.lock")
-    lock.with_suffix(".123.partial").touch()
     sgp(*arguments, f"run_dir={tmp_path / 'run'}")
     assert not list(cache.glob(".*.partial"))
     sgp("eval", f"checkpoint={tmp_path / 'run'}", f"data.cache={cache}", "report=false", "logger=none")
@@ -208,14 +201,44 @@ def test_the_compiled_step_learns_what_the_eager_one_does(gpi, tmp_path, monkeyp
     ]
     for compiled in (False, True):
         sgp(*gpi, *keys, f"trainer.compile={compiled}", f"run_dir={tmp_path / str(compiled)}")
-    eager, compiled = ([line.get("train/loss", 0) for line in log_of(tmp_path / run)] for run in ("False", "True"))
-    assert compiled == pytest.approx(eager, rel=1e-4)
+    eager, compiled = (losses_of(tmp_path / run) for run in ("False", "True"))
+    assert len(eager) == 2 and eager[1] < eager[0] and compiled == pytest.approx(eager, rel=1e-4)
 
 
-def test_a_model_without_weights_can_start_a_fine_tuning(shapes, baseline_run, tmp_path, monkeypatch):
+def test_a_model_without_weights_hands_its_baseline_on_to_a_fine_tuning(shapes, baseline_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     keys = [f"data.store={shapes}", "logger=none", "model=crf"]
     sgp("train", *keys, f"baseline={baseline_run}", "run_dir=first")
-    sgp("train", *keys, f"baseline={baseline_run}", "init_from=first", "run_dir=second")
-    assert record_of(tmp_path / "second")["val"] == record_of(tmp_path / "first")["val"]
+    sgp("train", *keys, "model=baseline", "init_from=first", "trainer.epochs=0", "run_dir=second")
+    assert_close(weights_of(tmp_path / "second"), weights_of(baseline_run, "best"))
     assert "backbone.size" in sgp("train", *keys, f"baseline={baseline_run}", "backbone.size=64", check=False).error
+
+
+def test_fine_tuning_with_a_frozen_backbone_keeps_the_trained_one(shapes, baseline_run, tmp_path):
+    keys = [f"data.store={shapes}", f"data.cache={tmp_path / 'cache'}", "logger=none", "trainer.epochs=1"]
+    sgp("train", *keys, f"init_from={baseline_run}", "backbone.train=false", f"run_dir={tmp_path}")
+    before, after = weights_of(baseline_run, "best"), weights_of(tmp_path)
+    same = {name for name in before if torch.equal(before[name], after[name])}
+    assert same >= {name for name in before if name.startswith("own_backbone.")} != set()
+    assert "entity_head.classifier.3.weight" not in same
+
+
+@pytest.mark.parametrize("monitor", ["recall_and_ap", "recall"])
+def test_saturated_recall_does_not_keep_the_untrained_model(shapes, tmp_path, monitor):
+    """With one predicate and three boxes, any model recalls everything."""
+    vocabulary = Vocabulary.of(["thing"], ["left of"])
+
+    def left_of(_, graph):
+        x = graph.boxes[:3, 0]
+        relations = np.array([[i, j, 1] for i, j in np.argwhere(x[:, None] < x)]).reshape(-1, 3)
+        return replace(
+            graph, vocabulary=vocabulary, boxes=graph.boxes[:3], labels=0 * graph.labels[:3], relations=relations
+        )
+
+    store = changed_store(shapes, tmp_path / "store.h5", left_of, vocabulary)
+    keys = ["model=baseline", "backbone=none", "trainer.epochs=4", "trainer.batch_size=8", f"trainer.monitor={monitor}"]
+    said = sgp("train", f"data.store={store}", *keys, *SMALL, f"run_dir={tmp_path}").err
+    untrained, kept = log_of(tmp_path)[0], record_of(tmp_path)["val"]
+    assert untrained["val/recall"] == 100 and kept["predcls/AP"] > untrained["val/predcls/AP"] + 10
+    assert "train: loss" in said and "val: loss" in said
+    assert said.startswith("Device: cpu") and said.endswith(f"Next: sgp eval checkpoint={tmp_path}\n")

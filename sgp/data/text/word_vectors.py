@@ -13,7 +13,7 @@ from sgp.data.store import Store
 from sgp.data.text import glove
 from sgp.data.text.encoder import encode_names
 from sgp.errors import SgpError, first_few
-from sgp.files import atomic, digest
+from sgp.files import CACHE_ADVICE, atomic, digest, writing
 from sgp.graph import Floats
 
 CACHE_VERSION = 1  # raise it when the same source starts to give other vectors
@@ -75,7 +75,7 @@ def _cached(path: Path, find: Callable[[], Found]) -> Found:
             return arrays["rows"], arrays["missing"].tolist()
     except (FileNotFoundError, BadZipFile, EOFError, ValueError):  # absent or damaged
         rows, missing = find()
-    with atomic(path) as scratch, scratch.open("wb") as file:
+    with writing(path, CACHE_ADVICE), atomic(path) as scratch, scratch.open("wb") as file:
         np.savez(file, rows=rows, missing=np.array(missing, str))
     return rows, missing
 

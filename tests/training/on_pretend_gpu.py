@@ -1,0 +1,86 @@
+"""Every model through training, evaluation and prediction on a pretend GPU. It writes what it saw to found.json."""
+
+import json
+import traceback
+from dataclasses import replace
+from pathlib import Path
+from unittest.mock import patch
+
+import sgp
+from benchmarks.counts import count_training, counts_at
+from benchmarks.pretend_cuda import Graph, pretend_cuda
+from sgp.api.config import CONFIGS, compose
+from sgp.data import sampling
+from sgp.data.store import Store
+from sgp.models.base import Model
+from sgp.settings import find_class
+from sgp.training import cuda_graphs
+from sgp.training.step import Step
+from tests.training.run_files import losses_of
+from tests.training.stores import changed_store
+
+MODELS = sorted(file.stem for file in (CONFIGS / "model").glob("*.yaml"))
+COMMON = ["data.store=store.h5", "logger=none", "trainer.epochs=1", "trainer.batch_size=1", "trainer.log_every=99"]
+FROZEN = ["backbone=tiny", "backbone.train=false", "backbone.size=32", "backbone.width=16"]
+
+
+def three_boxes(_, graph):
+    """So that every batch has one shape, and the third step is a replay."""
+    relations = graph.relations[(graph.relations[:, :2] < 3).all(1)]
+    relations = relations if len(relations) else graph.relations[:1] * [0, 0, 1] + [0, 1, 0]
+    return replace(graph, boxes=graph.boxes[:3], labels=graph.labels[:3], relations=relations)
+
+
+def keys_of(name):
+    model = compose("train", [f"model={name}"])["model"]
+    small = [f"model.{key}=16" for key in model if key.endswith("width")]
+    small += [f"model.{key}=1" for key in model if key.endswith(("layers", "steps", "iterations"))]
+    on_backbone = find_class(model["_target_"], Model, "model").builds_on == "backbone"
+    return [*COMMON, f"model={name}", *small, *(FROZEN if on_backbone else ["baseline=base"])]
+
+
+def run_through(name):
+    is_detector = name == "detector"  # its step waits for the Hungarian matching, so it cannot be captured
+    with counts_at(Step, "__call__") as steps, counts_at(Graph, "replay") as replays:
+        run = sgp.train(*keys_of(name), f"trainer.cuda_graphs={not is_detector}", run_dir=name)
+    metrics = sgp.evaluate(checkpoint=run, report=False, logger="none")
+    store = Store.open("store.h5")
+    boxes = None if is_detector else store.split("test")[0].boxes
+    graph = sgp.load(run).predict(store.image_paths("test")[0], boxes)
+    return {
+        "steps": len(steps),
+        "waits": sum(after[1] - before[1] for before, after in steps),
+        "replays": len(replays),
+        "tasks": [task for task in run.tasks if metrics[task]],
+        "relations": len(graph.relations),
+    }
+
+
+def main():
+    sizes = ["data.train=3", "data.val=2", "data.test=2"]
+    changed_store(
+        sgp.preprocess("data=shapes", *sizes, "data.store=all.h5", report=False).path, Path("store.h5"), three_boxes
+    )
+    sgp.train(*keys_of("baseline"), "trainer.device=cpu", run_dir="base")
+    found = {}
+    with pretend_cuda(free=1), patch.object(cuda_graphs, "EAGER_STEPS", 1):
+        for name in MODELS:
+            try:
+                found[name] = run_through(name)
+            except Exception:
+                found[name] = {"error": traceback.format_exc()}
+        gpi = [*COMMON, "baseline=base", "model.width=16", "model.dropout=0", "trainer.learning_rate=0.02"]
+        compared = [*gpi, "trainer.log_every=1", "trainer.precision=fp32"]
+        sgp.train(*compared, run_dir="streamed")
+    with pretend_cuda():
+        sgp.train(*compared, run_dir="eager")
+        with patch.object(cuda_graphs, "EAGER_STEPS", 1):
+            sgp.train(*compared, "trainer.cuda_graphs=true", run_dir="graphs")
+        with patch.object(sampling, "MAX_PAIRS", 1):  # one image in each validation batch
+            found["counts"] = count_training(gpi, Path("counted"))
+    found["losses"] = {path: losses_of(Path(path)) for path in ("streamed", "eager", "graphs")}
+    Path("found.json").write_text(json.dumps(found))
+
+
+if __name__ == "__main__":
+    main()

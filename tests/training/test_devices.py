@@ -1,0 +1,112 @@
+"""The choice of a device and a precision, on mocked hardware; and what long work says about itself."""
+
+import logging
+import os
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+import torch
+import tqdm.std
+
+import sgp as package
+from sgp import progress
+from sgp.data import loader
+from sgp.engine import devices
+from sgp.engine.runs import Run
+from sgp.engine.runtime import Runtime
+from sgp.errors import SgpError
+from sgp.models.backbones.backbone_settings import BackboneSettings
+from tests.models.test_backbones import write_weights
+from tests.training.stores import train
+
+FROZEN = BackboneSettings("dinov2_small", "transformers", 448, 384, train=False, source="facebook/dinov2-small")
+
+
+def mock_cuda(monkeypatch, **answers):
+    for name, answer in answers.items():
+        monkeypatch.setattr(torch.cuda, name, Mock(return_value=answer))
+
+
+def mock_bf16_cpu(monkeypatch, native):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
+
+
+@pytest.mark.parametrize(
+    ("available", "capability", "words"),
+    [(False, None, "driver is too old.*cu126"), (True, (7, 0), r"7\.0.*cu126"), (True, (12, 0), r"12\.0.*cu130")],
+)
+def test_a_gpu_that_torch_cannot_use_names_the_wheel(monkeypatch, caplog, available, capability, words):
+    mock_cuda(monkeypatch, is_available=available, device_count=1, get_device_capability=capability)
+    monkeypatch.setattr(torch, "zeros", Mock(side_effect=RuntimeError("CUDA error: no kernel image is available")))
+    assert devices.choose_device("auto") == (devices.CPU, "since torch cannot use the GPU")
+    assert "pip install" in caplog.text
+    with pytest.raises(SgpError, match=words):
+        devices.choose_device("cuda")
+
+
+def test_torchrun_refuses_one_named_gpu_for_every_process(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(SgpError, match="CUDA_VISIBLE_DEVICES"):
+        Runtime.configured({"device": "cuda:1"})
+
+
+def test_loading_sets_no_device_and_joins_no_process_group(baseline_run, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setattr(torch.distributed, "init_process_group", Mock())
+    package.load(baseline_run, device="cpu")
+    mock_cuda(monkeypatch, is_available=True, device_count=2, set_device=None, is_bf16_supported=True)
+    monkeypatch.setattr(devices, "_kernel_problem", lambda _: None)
+    assert Runtime.start(device="cuda:1").device == torch.device("cuda", 1)
+    assert not torch.cuda.set_device.called and not torch.distributed.init_process_group.called
+
+
+def test_workers_follow_the_allocation(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(6), raising=False)
+    assert Runtime.start(device="cpu").workers == 6
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "3")
+    assert Runtime.start(device="cpu").workers == 3
+
+
+def test_memory_that_torch_keeps_idle_counts_as_free(monkeypatch):
+    mock_cuda(monkeypatch, mem_get_info=(1, 80), memory_reserved=70, memory_allocated=10)
+    assert loader._free_memory(torch.device("cuda", 0)) == 61
+
+
+@pytest.mark.parametrize(
+    ("native", "precision", "frozen", "training"),
+    [
+        (True, "auto", True, False),
+        (False, "auto", False, False),
+        (True, "fp32", False, False),
+        (False, "bf16", True, True),
+    ],
+)
+def test_auto_precision_on_a_cpu_is_native_bf16_for_frozen_backbones_only(
+    monkeypatch, native, precision, frozen, training
+):
+    mock_bf16_cpu(monkeypatch, native)
+    runtime = Runtime.start(device="cpu", precision=precision)
+    assert runtime.uses_bf16(FROZEN) == frozen
+    assert runtime.bf16 == runtime.uses_bf16(replace(FROZEN, train=True)) == training
+
+
+@pytest.mark.parametrize("trained_in_bf16", [False, True])
+def test_a_run_s_backbone_keeps_the_precision_of_its_training(few, monkeypatch, trained_in_bf16):
+    write_weights("dinov2", few / "weights")
+    mock_bf16_cpu(monkeypatch, trained_in_bf16)
+    train("backbone=dinov2_small", "backbone.source=weights", "backbone.width=16", "trainer.device=cpu", "run_dir=new")
+    mock_bf16_cpu(monkeypatch, True)
+    model = Runtime.start(device="cpu").place(Run.open(few / "new").load_model())
+    assert model.backbone.bf16 == trained_in_bf16
+
+
+def test_in_a_log_file_long_work_draws_no_bar_and_gives_one_early_estimate(monkeypatch, capsys, caplog):
+    clock = SimpleNamespace(seconds=0)
+    monkeypatch.setattr(tqdm.std, "time", lambda: clock.seconds)
+    monkeypatch.setattr(logging.getLogger("sgp"), "handlers", [])
+    with caplog.at_level(logging.INFO, "sgp"):
+        for _ in progress.tqdm(range(721), "features"):
+            clock.seconds += 10
+    assert caplog.messages == ["features: about 2 h 0 min to go"] and capsys.readouterr().err == ""
