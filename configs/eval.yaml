@@ -20,6 +20,9 @@ examples:  # what the report draws
   images: []  # image ids, in place of random images
   predicate: null  # only the images and the relations that concern this predicate
 
+backbone:
+  source: null  # a folder with a copy of the run's pretrained backbone, for a machine that cannot reach it
+
 trainer:
   batch_size: 64
 

@@ -29,7 +29,9 @@ PATH_KEY = re.compile(
     r"|data\.(store|images|cache|root|aliases|annotations\.\w+)"
     r"|(backbone|detector)\.(source|revision)|words\.(file|encoder)|logger\.(project|entity)"
 )
-OPEN_SECTIONS = ("model.", "loss.", "optimizer.", "backbone.", "hydra.")  # the class that they configure checks them
+# Keys may be added here, since the class or the reader that they configure checks them.
+_OF_TRAINING = ("model.", "loss.", "optimizer.", "backbone.")
+OPEN_SECTIONS = {"train": _OF_TRAINING, "reproduce": _OF_TRAINING, "preprocess": ("data.",)}
 
 Config = dict[str, Any]
 
@@ -105,7 +107,7 @@ def plain(config: DictConfig, command: str, overrides: Sequence[str]) -> Config:
     values = {str(key): value for key, value in container.items()}
     added = {each.partition("=")[0][1:] for each in overrides if each.startswith("+")}
     for key, value in list(flat(values)):
-        if key in added and not key.startswith((*OPEN_SECTIONS, *["data."] * (command == "preprocess"))):
+        if key in added and not key.startswith(OPEN_SECTIONS.get(command, ())):
             raise SgpError(f"{key} is not a key of sgp {command}, so +{key} would change nothing")
         if PATH_KEY.fullmatch(key) and isinstance(value, str | int | float) and not isinstance(value, bool):
             assign(values, key, os.path.expanduser(str(value)))  # noqa: PTH111  a Path would lose "./" and a last "/"

@@ -3,11 +3,12 @@
 import logging
 from collections import deque
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import FiniteFloat, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from sgp.api.config import Config
 from sgp.api.shared import AnyPath, import_modules, open_store, store_of
@@ -20,7 +21,7 @@ from sgp.engine.run_evaluator import EvalContext, RunEvaluator, evaluations_to_c
 from sgp.engine.runs import Run, new_run_path, newest_finished_run
 from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
-from sgp.evaluation.destination import check_destination
+from sgp.evaluation.destination import check_destination, evaluation_folder
 from sgp.evaluation.diagnostics import of_graphs
 from sgp.evaluation.examples import ExampleSettings
 from sgp.evaluation.predictions import read_predictions
@@ -29,7 +30,7 @@ from sgp.files import read_json
 from sgp.graph import Task
 from sgp.progress import tqdm
 from sgp.reporting.evaluation_writer import EvaluationWriter
-from sgp.settings import typed
+from sgp.settings import Debias, typed
 from sgp.training.logger import Logger, LoggerSettings
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ class EvalConfig:
     split: Literal["train", "val", "test"]
     run_dir: AnyPath | None
     compare: AnyPath | None
-    debias: FiniteFloat
+    debias: Debias
     tde: bool
     export: bool
     report: bool
@@ -75,12 +76,13 @@ def evaluate(config: Config) -> WrittenEvaluation | None:
         raise SgpError(f"predictions={path} is not a file")
     import_modules(config)
     runtime = Runtime.configured(config["trainer"])
-    if settings.predictions:
-        return _score_file(settings.predictions, settings, config, runtime)
-    return _score_run(settings, config, runtime)
+    with ExitStack() as claims:
+        if settings.predictions:
+            return _score_file(settings.predictions, settings, config, runtime, claims)
+        return _score_run(settings, config, runtime, claims)
 
 
-def _score_run(settings: EvalConfig, config: Config, runtime: Runtime) -> WrittenEvaluation | None:
+def _score_run(settings: EvalConfig, config: Config, runtime: Runtime, claims: ExitStack) -> WrittenEvaluation | None:
     if settings.boxes and settings.task != Task.SGDET:
         raise SgpError("boxes= needs task=sgdet: the other tasks are scored on the annotated boxes")
     if settings.checkpoint:
@@ -89,12 +91,12 @@ def _score_run(settings: EvalConfig, config: Config, runtime: Runtime) -> Writte
         wanted: Path | None = typed(Path | None, config["data"]["store"], "data.store")
         run = runtime.on_main(lambda: newest_finished_run(wanted))
         log.info("No checkpoint= was given, so the newest finished run is scored: %s", run.path)
-    store = store_of(run, config["data"])
+    run, store = run.with_backbone(config["backbone"]["source"]), store_of(run, config["data"])
     store = in_vocabulary(store, run.vocabulary, settings.split, drop_unknown=settings.input.drop_unknown)
     context = _context(store, settings, config, runtime)
     tasks = [settings.task] if settings.task else run.tasks
     evaluator = RunEvaluator(run, context, tasks)
-    writer = _writer(context, settings, tasks, settings.run_dir or evaluator.home)
+    writer = _writer(context, settings, tasks, settings.run_dir or evaluator.home, claims)
     others = evaluations_to_compare(settings.compare, context, tasks, settings.seed) if settings.compare else {}
     for task in tasks:
         predictions = evaluator.predictions(task, detailed=settings.report)
@@ -109,14 +111,16 @@ def _score_run(settings: EvalConfig, config: Config, runtime: Runtime) -> Writte
     return _finish(writer, tables, settings.logger, run.group, config | {"checkpoint": str(run.path)})
 
 
-def _score_file(path: Path, settings: EvalConfig, config: Config, runtime: Runtime) -> WrittenEvaluation | None:
+def _score_file(
+    path: Path, settings: EvalConfig, config: Config, runtime: Runtime, claims: ExitStack
+) -> WrittenEvaluation | None:
     for key in ("checkpoint", "boxes", "debias", "tde", "export"):
         if getattr(settings, key):
             raise SgpError(f"{key}= does not go with predictions=, which scores a file as it is")
     if not (task := settings.task):
         raise SgpError(f"predictions= needs task=; the choices are: {', '.join(Task)}")
     context = _context(open_store(config["data"]), settings, config, runtime)
-    writer = _writer(context, settings, [task], settings.run_dir or new_run_path("eval"))
+    writer = _writer(context, settings, [task], settings.run_dir or new_run_path("eval"), claims)
     others = evaluations_to_compare(settings.compare, context, [task], settings.seed) if settings.compare else {}
     if not runtime.is_main:
         return None
@@ -137,8 +141,11 @@ def _context(store: Store, settings: EvalConfig, config: Config, runtime: Runtim
     return EvalContext(store, protocol, runtime, batch_size, settings.detector, boxes)
 
 
-def _writer(context: EvalContext, settings: EvalConfig, tasks: Sequence[Task], out: Path) -> EvaluationWriter:
+def _writer(
+    context: EvalContext, settings: EvalConfig, tasks: Sequence[Task], out: Path, claims: ExitStack
+) -> EvaluationWriter:
     exports, inputs = tasks if settings.export else [], [settings.predictions, settings.boxes]
+    context.runtime.on_main(lambda: claims.enter_context(evaluation_folder(out).claim()))
     context.runtime.on_main(
         lambda: check_destination(out, context.protocol, report=settings.report, exports=exports, inputs=inputs)
     )

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, FiniteFloat
+from pydantic import BeforeValidator, Field
 
 from sgp.api import config_merge
 from sgp.api.config import SEARCH_PATH, Config, compose, flat
@@ -25,7 +25,7 @@ from sgp.graph import Task
 from sgp.models.base import Model
 from sgp.reporting.results_rows import row_key
 from sgp.reporting.results_table import FILES, check_metrics, summary_folder, write_summary
-from sgp.settings import Seed, find_class, typed
+from sgp.settings import Debias, Seed, find_class, typed
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class ReproduceConfig:
     report: bool
     metrics: Annotated[list[str], AS_LIST]
     task: Annotated[list[Task], AS_LIST]
-    debias: Annotated[list[FiniteFloat], Field(min_length=1), AS_LIST]
+    debias: Annotated[list[Debias], Field(min_length=1), AS_LIST]
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def reproduce(config: Config, overrides: Sequence[str]) -> WrittenTable | None:
     if unused := sorted(chosen - config_merge.chosen_keys([each for recipe in recipes.values() for each in recipe])):
         raise SgpError(f"{unused[0]} is a setting of none of these models: {', '.join(recipes)}")
     debias = list(dict.fromkeys(settings.debias))
-    scorer = TableScorer(config, Protocol.of(store, settings.split), settings.task, debias, settings.report)
+    scorer = TableScorer(config, store, Protocol.of(store, settings.split), settings.task, debias, settings.report)
 
     given: dict[str, list[Path]] = {}
     for name, paths in existing.items():

@@ -8,6 +8,7 @@ from pathlib import Path
 from sgp.api import config_merge
 from sgp.api.config import Config, compose
 from sgp.api.evaluate import evaluate
+from sgp.data.store import Store
 from sgp.engine.run_evaluator import can_score, weights_digest
 from sgp.engine.runs import Run, is_run
 from sgp.errors import SgpError
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class TableScorer:
     config: Config  # of the command
+    store: Store
     protocol: Protocol  # at debias 0
     tasks: Sequence[Task]  # empty for those that each run was trained for
     debias: Sequence[float]
@@ -35,7 +37,7 @@ class TableScorer:
     def is_scored(self, path: Path, debias: float) -> bool:
         """Whether a run's `home` has the metrics of its present weights. An older evaluation, without AP, has not."""
         run, saved = Run.open(path), load_evaluations(self.home(path, debias))
-        weights = weights_digest(run.load_model(), run.record.store_fingerprint)
+        weights = weights_digest(run.load_model(), self.store, self.protocol.split)
         current = [each.summary for each in saved.values() if each.summary.source.weights == weights]
         wanted = self.protocol.split, debias
         scored = {

@@ -13,6 +13,7 @@ from sgp.batch import Batch
 from sgp.data.box_files import BoxFile
 from sgp.data.boxes import Boxes
 from sgp.data.loader import Loader
+from sgp.data.provenance import images_digest, leak_warnings
 from sgp.data.sampling import in_order
 from sgp.data.store import Store
 from sgp.detection.proposals import DetectorSettings
@@ -33,6 +34,7 @@ from sgp.models.backbones.pretraining import pretraining_of
 from sgp.models.base import Model
 from sgp.models.inputs import complete, with_box_scores
 from sgp.models.tde import total_direct_effect
+from sgp.output_folder import refuse_link
 
 log = logging.getLogger(__name__)
 
@@ -87,8 +89,22 @@ class RunEvaluator:
         home = self.run.path if parts == ["test"] else self.run.path / "-".join(["eval", *parts])
         saved = load_evaluations(home).values() if store.path.stem in parts[1:] else ()
         if any(not protocol.has_truth_of(each.summary.protocol) for each in saved):  # another store of that name
-            return home.with_name(f"{home.name}-{store.fingerprint[:8]}")
-        return home
+            home = home.with_name(f"{home.name}-{store.fingerprint[:8]}")
+        return home if home == self.run.path else refuse_link(home)
+
+    @cached_property
+    def warnings(self) -> tuple[str, ...]:
+        """On images of the split that went into the run's weights. They are logged, and shown under every table."""
+        run, store, split = self.run, self.context.store, self.context.protocol.split
+        if split == "train":
+            return ()
+        keys = run.trained_on()
+        found = leak_warnings(keys, store, split, pixels=self.model.backbone is not None)
+        if not len(keys) and store.path.resolve() == run.store_path:
+            found = (f"the store has changed since training, so some {split} images may have been trained on",)
+        for warning in found:
+            log.warning("%s: %s", run.path, warning)
+        return found
 
     def source(self, task: Task) -> Source:
         boxes, backbone = self.context.boxes, self.model.backbone
@@ -100,9 +116,10 @@ class RunEvaluator:
             self.run.model_name,
             self.run.backbone_name,
             ANNOTATED_BOXES if task != Task.SGDET else f"the file {boxes.path.name}" if boxes else str(self.box_finder),
-            weights_digest(self.model, self.context.store.fingerprint),
+            weights_digest(self.model, self.context.store, self.context.protocol.split),
             pretraining=" ".join(f"The {role} was pretrained on {each.data}." for role, each in seen.items()),
             may_have_seen_test=any(each.may_include_visual_genome for each in seen.values()),
+            warnings=self.warnings,
             parameters=self.run.record.parameters,
             training_seconds=self.run.record.training_seconds,
         )
@@ -155,9 +172,10 @@ class RunEvaluator:
         return SplitInputs(store, split, self.context.runtime, boxes).loader(self.model), present
 
 
-def weights_digest(model: Model, store_fingerprint: str) -> str:
-    """What metrics belong to. The store counts, since other images under the same annotations give other metrics."""
-    return digest(digest_tensors(model.state_dict()), store_fingerprint)
+def weights_digest(model: Model, store: Store, split: str) -> str:
+    """What metrics belong to. The images count, since other ones under the same annotations give other metrics."""
+    pixels = model.backbone and (images_digest(store, split), model.backbone.settings.weights_identity())
+    return digest(digest_tensors(model.state_dict()), store.fingerprint, pixels)
 
 
 def evaluations_to_compare(
