@@ -16,9 +16,8 @@ parameters:
   loss.no_relation_weight:
     values: [0.05, 0.1, 0.3]
 command:
-  - ${env}
-  - ${interpreter}
-  - ${program}
+  - sgp
+  - train
   - model=gpi_plus
   - data.store=data/vg150.h5
   - baseline=runs/baseline

@@ -30,7 +30,13 @@ def test_only_gpi_is_permutation_invariant(name):
     sets, edges, order = torch.randint(3, (2, NODES)), torch.rand(2, NODES, NODES) < 0.5, torch.randperm(NODES)
     samples = Sample.of(sets, edges), Sample.of(sets[:, order], edges[:, order][:, :, order])
     model = MODELS[name](16)
-    before, after = (model(sample.z_i, sample.z_ij) for sample in samples)
+
+    def output(sample):
+        torch.manual_seed(1)  # the LSTM draws an order on every call
+        return model(sample.z_i, sample.z_ij)
+
+    before, after = map(output, samples)
+    assert torch.equal(output(samples[0]), before)
     assert torch.allclose(before[:, order], after, atol=1e-6) == (name == "GPI")
 
 
