@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pydantic import NonNegativeInt, PositiveInt
 
 from sgp.api.config import Config
-from sgp.api.shared import AnyPath, import_modules, open_store, store_of
+from sgp.api.shared import import_modules, open_store, store_of
 from sgp.data.box_files import BoxFile
 from sgp.data.input_settings import InputSettings
 from sgp.data.store import Store
@@ -30,7 +30,7 @@ from sgp.files import read_json
 from sgp.graph import Task
 from sgp.progress import tqdm
 from sgp.reporting.evaluation_writer import EvaluationWriter
-from sgp.settings import Debias, typed
+from sgp.settings import Debias, UserPath, typed
 from sgp.training.logger import Logger, LoggerSettings
 
 log = logging.getLogger(__name__)
@@ -40,15 +40,15 @@ NOT_STATED = "not stated"
 
 @dataclass(frozen=True)
 class EvalConfig:
-    checkpoint: AnyPath | None
-    predictions: AnyPath | None
+    checkpoint: UserPath | None
+    predictions: UserPath | None
     task: Task | None
-    boxes: AnyPath | None
+    boxes: UserPath | None
     input: InputSettings
     detector: DetectorSettings
     split: Literal["train", "val", "test"]
-    run_dir: AnyPath | None
-    compare: AnyPath | None
+    run_dir: UserPath | None
+    compare: UserPath | None
     debias: Debias
     tde: bool
     export: bool

@@ -12,12 +12,11 @@ from sgp.api import config_merge
 from sgp.api.config import Config, compose, overrides_of
 from sgp.api.predict import WrittenGraphs, predict
 from sgp.api.preprocess import preprocess
-from sgp.api.shared import AnyPath
 from sgp.api.train import train
 from sgp.data.download import Remote, fetch
 from sgp.engine.runs import RECORD, Run
 from sgp.errors import SgpError
-from sgp.settings import typed
+from sgp.settings import UserPath, typed
 
 log = logging.getLogger(__name__)
 
@@ -28,9 +27,9 @@ VRD_BYTES = 5_600_000
 def photos(config: Config) -> WrittenGraphs | None:
     if config["checkpoint"] is not None:
         raise SgpError("sgp photos trains its own model; use sgp predict with checkpoint=")
-    if not config["images"] or not typed(AnyPath, config["images"], "images").exists():
+    if not config["images"] or not typed(UserPath, config["images"], "images").exists():
         raise SgpError(f"images={config['images'] or ''}: name a photograph, or a folder of them")
-    run = _relation_model(config, typed(AnyPath, config["model_dir"], "model_dir").expanduser())
+    run = _relation_model(config, typed(UserPath, config["model_dir"], "model_dir").expanduser())
     return predict({key: value for key, value in config.items() if key not in OWN_KEYS} | {"checkpoint": str(run)})
 
 

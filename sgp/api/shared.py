@@ -11,12 +11,10 @@ from sgp.errors import SgpError
 from sgp.output_folder import refuse_link
 from sgp.settings import UserPath, typed
 
-AnyPath = UserPath
-
 
 def open_store(data: Config) -> Store:
     """The store that the `data` section names."""
-    store, images, cache = (typed(AnyPath | None, data[key], f"data.{key}") for key in ("store", "images", "cache"))
+    store, images, cache = (typed(UserPath | None, data[key], f"data.{key}") for key in ("store", "images", "cache"))
     if not store:
         raise SgpError("data.store=FILE.h5 is required")
     return Store.open(store, images, cache)
