@@ -295,6 +295,11 @@ class Graphs:
         return np.diff(self.box_starts)
 
     @cached_property
+    def label_counts(self) -> tuple[int, ...]:
+        """[C] the boxes of each label."""
+        return tuple(np.bincount(self.labels, minlength=len(self.vocabulary.labels)).tolist())
+
+    @cached_property
     def relation_counts(self) -> Ints:
         """[G]"""
         return np.diff(self.relation_starts)

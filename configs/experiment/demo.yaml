@@ -8,7 +8,7 @@ rows: [gpi_linguistic]
 metrics: [R@20, mR@20]
 
 detector:
-  threshold: 0.4
+  threshold: 0.25
   max_boxes: 8
   relabel: true  # the detector cannot tell a sun from a lemon, and GPI can
 

@@ -151,7 +151,9 @@ def _with_detector(job: Job, runtime: Runtime) -> Job:
         return job
     if source == "auto":
         source = str(_default_part("detector", job, (), runtime).path)
-    detector = load_detector(replace(job.boxes, source=source), job.store.vocabulary)
+    detector = load_detector(
+        replace(job.boxes, source=source), job.store.vocabulary, job.store.split("train").label_counts
+    )
     if detector is None:
         raise SgpError(f"detector.source={source}: training takes a detector's run, or an open-vocabulary detector")
     if carried and _weights(carried) == _weights(detector):

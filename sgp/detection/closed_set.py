@@ -94,7 +94,7 @@ class ClosedSetDetector:
 
         threshold = THRESHOLD if self.settings.threshold is None else self.settings.threshold
         size = boxes.new_tensor(image.size)
-        rows, boxes = select_boxes(boxes, scores, torch.zeros_like(classes), size, threshold, self.settings)
+        rows, boxes = select_boxes(boxes, scores, classes, size, threshold, self.settings, per_label=False)
         labels, logits = np.full(len(rows), UNKNOWN), np.zeros((len(rows), len(self.vocabulary.labels)), np.float32)
         for index, row in enumerate(rows.tolist()):
             logits[index, fitting[row]] = EVIDENCE

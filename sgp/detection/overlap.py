@@ -11,6 +11,12 @@ def iou(first: Tensor, second: Tensor) -> Tensor:
     return intersection / union
 
 
+def containment(first: Tensor, second: Tensor) -> Tensor:
+    """The share of the smaller box that lies inside the other."""
+    smaller = _area(first[..., :2], first[..., 2:]).minimum(_area(second[..., :2], second[..., 2:]))
+    return _intersection_and_union(first, second)[0] / (smaller + TINY)
+
+
 def generalized_iou(first: Tensor, second: Tensor) -> Tensor:
     """GIoU (Rezatofighi et al., 2019): IoU less the share of the enclosing box that neither box covers."""
     intersection, union = _intersection_and_union(first, second)

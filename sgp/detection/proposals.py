@@ -7,10 +7,12 @@ import torch
 from pydantic import ConfigDict, Field, with_config
 from torch import Tensor
 
+from sgp.detection.overlap import containment, iou
 from sgp.graph import MAX_BOXES
 from sgp.settings import Fraction
 
 MAX_SIDE = 2048
+SAME_BOX, NESTED = 0.8, 0.85  # an IoU, and the share of the smaller box that lies in the larger
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -37,11 +39,18 @@ DEFAULTS = DetectorSettings(overlap=0.5, max_boxes=30)
 
 
 def select_boxes(
-    boxes: Tensor, scores: Tensor, groups: Tensor, size: Tensor, threshold: float, settings: DetectorSettings
+    boxes: Tensor,
+    scores: Tensor,
+    labels: Tensor,
+    size: Tensor,
+    threshold: float,
+    settings: DetectorSettings,
+    *,
+    per_label: bool,
 ) -> tuple[Tensor, Tensor]:
     """The rows to keep of candidates [K, 4] in pixels, best first, and their boxes clipped to an image of `size` [2].
 
-    A box suppresses only those of its own group [K], such as its class: otherwise a shirt would suppress its wearer.
+    With `per_label`, a box suppresses only those of its own label [K], or a shirt would suppress its wearer.
     Nothing here branches on a tensor's values, so that `sgp export` can trace it.
     """
     from torchvision.ops import nms  # slow to import
@@ -49,7 +58,18 @@ def select_boxes(
     settings = settings.with_defaults(DEFAULTS)
     boxes = boxes.clamp(min=0).minimum(size.repeat(2))
     valid = (boxes[:, 2:] > boxes[:, :2]).all(1) & (scores > threshold)
+    groups = labels * per_label
     apart = boxes / size.repeat(2) + torch.stack([groups // 64, groups % 64], 1).repeat(1, 2)  # a unit square a group
     rows = nms(apart, torch.where(valid, scores, -1), settings.overlap)
-    rows = rows[valid[rows]][: settings.max_boxes]
-    return rows, boxes[rows]
+    rows = rows[valid[rows]][: 3 * (settings.max_boxes or 0) + 10]
+    if settings.overlap != 1:
+        rows = rows[~_repeats_a_better_box(boxes[rows], labels[rows])]
+    return rows[: settings.max_boxes], boxes[rows[: settings.max_boxes]]
+
+
+def _repeats_a_better_box(boxes: Tensor, labels: Tensor) -> Tensor:
+    """[K] whether a box is a second name for a better one, or a part or a group of a better one with its label."""
+    rank = torch.ones_like(labels).cumsum(0)
+    same_box = iou(boxes[:, None], boxes[None]) > SAME_BOX
+    nested = (containment(boxes[:, None], boxes[None]) > NESTED) & (labels[:, None] == labels[None])
+    return ((same_box | nested) & (rank[None] < rank[:, None])).sum(1) > 0

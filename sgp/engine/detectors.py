@@ -22,7 +22,7 @@ from sgp.data.store import Store
 from sgp.detection.closed_set import ClosedSetDetector
 from sgp.detection.proposals import DEFAULTS, DetectorSettings, select_boxes
 from sgp.engine.features import SIZE_KEY, SplitInputs
-from sgp.engine.runs import RECORD, Run
+from sgp.engine.runs import RECORD, Run, RunRecord
 from sgp.engine.runtime import Runtime
 from sgp.engine.scoring import map_batches
 from sgp.errors import SgpError
@@ -36,11 +36,15 @@ from sgp.models.spec import ModelSpec
 log = logging.getLogger(__name__)
 
 # A box's score is its label's probability to this power. A triple multiplies two of them, and would otherwise be
-# ranked by its boxes far more than by its predicate.
-SCORE_POWER = 0.5
+# ranked by its boxes more than by its predicate.
+SCORE_POWER = 0.75
+# An untrained detector finds every named thing alike, but annotators prefer some. It gets this much of their log prior.
+LABEL_PRIOR_WEIGHT = 0.3
 
 
-def load_detector(settings: DetectorSettings, vocabulary: Vocabulary) -> Detector | None:
+def load_detector(
+    settings: DetectorSettings, vocabulary: Vocabulary, label_counts: Sequence[int] = ()
+) -> Detector | None:
     """A run's detector, or an open-vocabulary one prompted with the labels; None for a closed-set detector."""
     source = str(settings.source)
     if (Path(source) / RECORD).is_file():
@@ -64,24 +68,27 @@ def load_detector(settings: DetectorSettings, vocabulary: Vocabulary) -> Detecto
         )
     assert isinstance(detector, Detector)
     detector.load_pretrained_heads()
+    if len(label_counts) == len(vocabulary.labels):
+        log_counts = torch.tensor(label_counts).clamp(min=1).log()
+        detector.class_bias.data = LABEL_PRIOR_WEIGHT * (log_counts - log_counts.mean())
     return detector.requires_grad_(False).eval()
 
 
 @dataclass
 class BoxFinder:
-    """Finds boxes for `model`: with `settings.source`, else with its own detector, else with `of_run.source`.
+    """Finds boxes for `model`: with `settings.source`, else with its own detector, else with its run's default.
 
-    `of_run` has the settings that the run was trained with. They fill those that `settings` leaves open.
+    The settings that the run was trained with fill those that `settings` leaves open.
     """
 
     model: Model
     settings: DetectorSettings
     runtime: Runtime
-    of_run: DetectorSettings
+    record: RunRecord
 
     def __post_init__(self) -> None:
         if self.settings.source is None:
-            of_run = self.of_run if self.model.detector is None else replace(self.of_run, source=None)
+            of_run = replace(self.record.detector, source=None) if self.model.detector else self.record.detector
             self.settings = self.settings.with_defaults(of_run)
         self.settings = self.settings.with_defaults(DEFAULTS)
         if self.settings.relabel and self.model.backbone is None:
@@ -93,7 +100,7 @@ class BoxFinder:
         model, settings = self.model, self.settings
         if settings.source is None and model.detector is not None:
             return model.detector
-        if detector := load_detector(settings, model.vocabulary):
+        if detector := load_detector(settings, model.vocabulary, self.record.label_counts):
             return self.runtime.place(detector)
         return ClosedSetDetector(settings, model.vocabulary, self.runtime.device, labels_boxes=model.backbone is None)
 
@@ -123,7 +130,12 @@ class BoxFinder:
         inputs, runtime = SplitInputs(store, split, self.runtime), self.runtime
         if isinstance(detector := self.detector, ClosedSetDetector) or detector.trainable:
             return self._detect(inputs)
-        made_by = detector.backbone.fingerprint(), digest_tensors(detector.state_dict()), asdict(self.settings)
+        made_by = (
+            detector.backbone.fingerprint(),
+            digest_tensors(detector.state_dict()),
+            asdict(self.settings),
+            SCORE_POWER,
+        )
         path = inputs.cache_path("boxes", digest(made_by, self.model.vocabulary.labels)).with_suffix(".npz")
         if boxes := runtime.on_main(lambda: _read_boxes(path, store.split(split))):
             return boxes
@@ -179,11 +191,12 @@ class BoxFinder:
         unit_boxes, classes, probabilities = candidates
         labels = self._label_of_class[classes]
         scores = (probabilities.float() ** SCORE_POWER) * (labels != UNKNOWN)
-        if self.settings.relabel:  # then two labels for one object would become two equal boxes
-            labels = torch.full_like(labels, UNKNOWN)
-        pixels = unit_boxes.float() * size.repeat(2)
-        rows, boxes = select_boxes(pixels, scores, labels, size, self.settings.threshold or 0, self.settings)
-        return boxes, labels[rows], scores[rows]
+        pixels, settings = unit_boxes.float() * size.repeat(2), self.settings
+        # If the model labels the boxes anew, two labels for one object would become two equal boxes.
+        rows, boxes = select_boxes(
+            pixels, scores, labels, size, settings.threshold or 0, settings, per_label=not settings.relabel
+        )
+        return boxes, torch.full_like(rows, UNKNOWN) if settings.relabel else labels[rows], scores[rows]
 
     @cached_property
     def _label_of_class(self) -> Tensor:

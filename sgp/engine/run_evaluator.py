@@ -38,6 +38,8 @@ from sgp.output_folder import refuse_link
 
 log = logging.getLogger(__name__)
 
+PRIVATE_SOURCES = ("shapes", "label_studio")  # generated, or the user's own: no network was pretrained on them
+
 
 @dataclass(frozen=True)
 class EvalContext:
@@ -65,7 +67,7 @@ class RunEvaluator:
             raise SgpError(f"{run.path} {kind}, so it gives {' and '.join(run.tasks)} only, and not {beyond[0]}")
         self.run, self.context = run, context
         self.model = context.runtime.place(run.load_model())
-        self.box_finder = BoxFinder(self.model, context.detector, context.runtime, run.record.detector)
+        self.box_finder = BoxFinder(self.model, context.detector, context.runtime, run.record)
         check_vocabulary(self.model, context.store)
         if run.which == "best" and context.runtime.is_main:
             if not run.record.finished:
@@ -118,7 +120,8 @@ class RunEvaluator:
             ANNOTATED_BOXES if task != Task.SGDET else f"the file {boxes.path.name}" if boxes else str(self.box_finder),
             weights_digest(self.model, self.context.store, self.context.protocol.split),
             pretraining=" ".join(f"The {role} was pretrained on {each.data}." for role, each in seen.items()),
-            may_have_seen_test=any(each.may_include_visual_genome for each in seen.values()),
+            may_have_seen_test=self.context.store.origin.source not in PRIVATE_SOURCES
+            and any(each.may_include_visual_genome for each in seen.values()),
             warnings=self.warnings,
             parameters=self.run.record.parameters,
             training_seconds=self.run.record.training_seconds,

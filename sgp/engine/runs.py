@@ -91,6 +91,7 @@ class RunRecord:
     training_seconds: float | None = None
     bf16: bool | None = None  # whether its training steps ran in it
     detector: DetectorSettings = field(default_factory=lambda: DetectorSettings(OWL_VIT))  # see `BoxFinder`
+    label_counts: tuple[int, ...] = ()  # boxes in the training split, for an open-vocabulary detector's prior
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ class Pipeline:
 
     def __init__(self, run: Run, detector: DetectorSettings, runtime: Runtime) -> None:
         self.model, self.runtime = runtime.place(run.load_model()), runtime
-        self.box_finder = BoxFinder(self.model, detector, runtime, run.record.detector)
+        self.box_finder = BoxFinder(self.model, detector, runtime, run.record)
         self._misfits, self._warned_of_size = 0, False
 
     def check(self, given: SceneGraph | None) -> None:

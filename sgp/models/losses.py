@@ -21,7 +21,7 @@ class ClassCounts:
 
     @classmethod
     def of(cls, train: Graphs, device: torch.device) -> Self:
-        labels = np.bincount(train.labels, minlength=len(train.vocabulary.labels))
+        labels = np.array(train.label_counts)
         predicates = np.bincount(train.relations[:, 2], minlength=len(train.vocabulary.predicates))
         subject, object_ = train.relation_ends.T
         related = np.unique((subject * len(train.boxes) + object_)[subject != object_])

@@ -86,7 +86,7 @@ def fit(job: Job, runtime: Runtime) -> Run:
 
 def _data(job: Job, run: Run, model: Model, runtime: Runtime) -> tuple[list[Loader], Validation]:
     """What each epoch trains on: annotated boxes and, for a model with a detector, detected ones too."""
-    store, finder = job.store, BoxFinder(model, DetectorSettings(), runtime, run.record.detector)
+    store, finder = job.store, BoxFinder(model, DetectorSettings(), runtime, run.record)
 
     def loader(split: str, detected: bool) -> Loader:
         boxes = with_true_relations(finder.in_split(store, split), store.split(split)) if detected else None
@@ -137,7 +137,8 @@ def _begin(job: Job, runtime: Runtime) -> tuple[Run, Model]:
         spec, store.vocabulary, str(store.path.resolve()), store.fingerprint, words.source if words else None
     )
     boxes = job.boxes.with_defaults(job.baseline.record.detector) if job.baseline else job.boxes
-    return Run(job.path, replace(record, detector=replace(boxes, source=OWL_VIT, revision=None))), model
+    boxes = replace(boxes, source=OWL_VIT, revision=None)
+    return Run(job.path, replace(record, detector=boxes, label_counts=store.split("train").label_counts)), model
 
 
 def _with_image_keys(job: Job, run: Run) -> Run:

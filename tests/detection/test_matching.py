@@ -56,8 +56,18 @@ def test_a_detected_box_inherits_the_relations_of_a_true_box_with_its_label():
     assert matched.graphs[0].relations.tolist() == [[1, 0, 3], [4, 0, 3]]
 
 
-def test_a_box_suppresses_only_boxes_of_its_own_label():
-    boxes = torch.tensor([[-5.0, 0, 20, 20], [0, 0, 20, 21], [0, 0, 21, 20], [40, 0, 50, 9], [9, 9, 12, 12]])
-    scores, labels = torch.tensor([0.9, 0.8, 0.7, 0.6, 0.1]), torch.tensor([0, 0, 1, 0, 2])
-    rows, kept = select_boxes(boxes, scores, labels, torch.tensor([30.0, 30.0]), 0.2, DetectorSettings())
-    assert rows.tolist() == [0, 2] and kept[0].tolist() == [0, 0, 20, 20]
+@pytest.mark.parametrize(("per_label", "expected"), [(True, [0, 2]), (False, [0])])
+def test_duplicates_parts_and_weak_boxes_are_dropped(per_label, expected):
+    candidates = {
+        "a person": ([-5.0, 0, 20, 20], 0.9, 0),
+        "the same again": ([0, 0, 20, 21], 0.8, 0),
+        "their shirt": ([0, 6, 20, 20], 0.7, 1),
+        "outside the image": ([40, 0, 50, 9], 0.6, 0),
+        "their arm, as a person": ([1, 1, 6, 9], 0.5, 0),
+        "the person, as a statue": ([0, 0, 21, 20], 0.4, 2),
+        "too weak": ([25, 25, 29, 29], 0.1, 2),
+    }
+    boxes, scores, labels = map(torch.tensor, zip(*candidates.values(), strict=True))
+    size = torch.tensor([30.0, 30.0])
+    rows, kept = select_boxes(boxes, scores, labels, size, 0.2, DetectorSettings(), per_label=per_label)
+    assert rows.tolist() == expected and kept[0].tolist() == [0, 0, 20, 20]
