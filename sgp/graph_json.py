@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
-from typing import Annotated
+from typing import Annotated, Any
 from unicodedata import normalize
 
 from msgspec import DecodeError, Meta, Struct, ValidationError
@@ -43,7 +43,8 @@ class GraphLine(BoxesLine, kw_only=True):
     relations: list[Relation]
 
 
-_DECODERS = {True: Decoder(GraphLine, strict=False), False: Decoder(BoxesLine, strict=False)}  # "2" is the index 2
+# Not strict, so that "2" is the index 2.
+_DECODERS: dict[bool, Decoder[Any]] = {True: Decoder(GraphLine, strict=False), False: Decoder(BoxesLine, strict=False)}
 
 
 def decode(line: str, *, relations: bool = True) -> BoxesLine:

@@ -108,7 +108,7 @@ def to_graphs(found: Detections, path: Path, vocabulary: Vocabulary, settings: I
         columns = table[:, 1:5].astype(np.float32), labels, np.empty((0, 3), np.int64), table[:, 5].astype(np.float32)
         graph = unknown.translate(SceneGraph(own, *columns))
         by_score = np.argsort(-np.where(graph.labels == ABSENT, -1, table[:, 5]), kind="stable")
-        cut += np.count_nonzero(graph.labels[by_score[settings.max_boxes :]] != ABSENT)
+        cut += int(np.count_nonzero(graph.labels[by_score[settings.max_boxes :]] != ABSENT))
         graph.labels[by_score[settings.max_boxes :]] = ABSENT
         graphs[key] = without_absent(graph)
     unknown.report(str(path))
