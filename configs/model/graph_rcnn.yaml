@@ -5,7 +5,7 @@ model:
   _target_: sgp.models.graph_rcnn.GraphRCNN
   width: 128
   label_width: 64
-  dropout: 0.3
+  dropout: 0.4
   prior_weight: 0.5  # of the frequency bias
   layers: 2  # of the attentional GCN
   proposals: 128  # pairs kept in each image

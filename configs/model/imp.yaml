@@ -5,7 +5,7 @@ model:
   _target_: sgp.models.imp.IterativeMessagePassing
   width: 128
   label_width: 64
-  dropout: 0.3
+  dropout: 0.4
   prior_weight: 0.5  # of the frequency bias
   iterations: 3  # as in Tang's code; with fewer, no third box can affect a pair
 

@@ -5,7 +5,7 @@ model:
   _target_: sgp.models.motifs.NeuralMotifs
   width: 128
   label_width: 64
-  dropout: 0.3
+  dropout: 0.4
   prior_weight: 0.5  # of the frequency bias
   order: left_to_right  # or size, confidence or given
 

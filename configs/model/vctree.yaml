@@ -5,7 +5,7 @@ model:
   _target_: sgp.models.vctree.VCTree
   width: 128
   label_width: 64
-  dropout: 0.3
+  dropout: 0.4
   prior_weight: 0.5  # of the frequency bias
 
 trainer: {epochs: 20, batch_size: 16, learning_rate: 2.0e-3, weight_decay: 0.1, patience: 10}  # the baseline's

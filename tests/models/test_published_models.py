@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from torch import nn
 from torch.testing import assert_close
 
+from benchmarks.renumbering import changes
 from sgp.batch import LOG_ZERO, Packing
 from sgp.errors import SgpError
 from sgp.models.graph_rcnn import top_pairs
@@ -169,3 +170,10 @@ def test_penets_losses_by_hand():
     assert terms["prototype_margin"] == pytest.approx(16 - (10 + 0) / 2 + 1)  # the second pair is at its prototype
     assert terms["prototype_distance"] == pytest.approx(2 * (5 + 5 + 0) / 3)
     assert terms["prototype_similarity"] == pytest.approx(2 * (2 * 2**0.5 + 1) / 9)
+
+
+@pytest.mark.parametrize(("name", "moves"), [("gpi_plus", False), ("transformer", False), ("motifs", True)])
+def test_the_renumbering_benchmark_sees_a_change_only_where_the_order_matters(name, moves):
+    model, (batch, _) = made.disturbed(name), made.example((5, 0, 4))
+    model.order = "given"
+    assert (changes(model, batch, torch.Generator().manual_seed(0))["probability"].max() > 1e-9) == moves

@@ -110,12 +110,13 @@ class UnionGate(nn.Module):
         super().__init__()
         self.head, self.tail = nn.Linear(node_width, width), nn.Linear(node_width, width, bias=False)
         self.union = mlp(edge_width, width, width)
-        self.output = nn.Sequential(nn.Dropout(dropout), nn.Linear(width, num_predicates))
+        self.dropout, self.output = nn.Dropout(dropout), nn.Linear(width, num_predicates)
 
     def forward(self, d_i: Tensor, z_ij: Tensor, graph: Topology) -> Tensor:
         """[P, R]"""
+        d_i = self.dropout(d_i)
         gate = self.head(d_i).index_select(0, graph.subject) + self.tail(d_i).index_select(0, graph.object)
-        return self.output(gate * self.union(z_ij))
+        return self.output(self.dropout(gate * self.union(z_ij)))
 
 
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Module:
