@@ -40,6 +40,7 @@ class Settings:
     min_score: MinScore | None
     frame_step: PositiveInt
     debias: FiniteFloat
+    tde: bool
     drawings: Literal["jpg", "png", "svg", "pdf", "none"]
     top: NonNegativeInt
     label_studio: bool
@@ -121,6 +122,7 @@ def _predict_config(settings: Settings, run: Run, pipeline: Pipeline) -> Predict
         boxes=str(settings.boxes.resolve()) if settings.boxes else None,
         detector=None if settings.boxes else asdict(pipeline.box_finder.settings),
         debias=settings.debias,
+        tde=settings.tde,
         drawings=settings.drawings,
         top=settings.top,
         min_score=settings.min_score,

@@ -36,7 +36,9 @@ def _results(
     workers, batch_size = pipeline.runtime.workers, pipeline.runtime.extraction_batch
     in_turn = prefetch(lambda _: next(inputs, None), repeat(None), min(workers, 1), batch_size)  # decodes the videos
     decoded = filter(None, takewhile(bool, in_turn))
-    graphs = pipeline.stream(decoded, lambda each: pipeline.prepare(each.load(), each.given), writer.config.debias)
+    graphs = pipeline.stream(
+        decoded, lambda each: pipeline.prepare(each.load(), each.given), writer.config.debias, tde=writer.config.tde
+    )
     waiting: deque[str | Failure] = deque()
 
     def to_draw() -> Iterator[drawings.Drawing | None]:

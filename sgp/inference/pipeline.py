@@ -26,6 +26,7 @@ from sgp.graph import UNKNOWN, SceneGraph, Task
 from sgp.models.backbones.backbone import Backbone
 from sgp.models.detector import Detector
 from sgp.models.inputs import predict
+from sgp.models.tde import total_direct_effect
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +87,13 @@ class Pipeline:
         return Sample(given and replace(given, size=image.size), image.size, pixels, image if is_closed_set else None)
 
     def stream(
-        self, items: Iterable[A], prepare: Callable[[A], Sample], debias: float, batch_size: int | None = None
+        self,
+        items: Iterable[A],
+        prepare: Callable[[A], Sample],
+        debias: float,
+        batch_size: int | None = None,
+        *,
+        tde: bool = False,
     ) -> Iterator[tuple[A, SceneGraph | SgpError]]:
         """Each item with its graph, or with the reason that `prepare` refused it. Threads prepare the next batch."""
 
@@ -100,11 +107,11 @@ class Pipeline:
         prepared = prefetch(attempt, items, min(self.runtime.workers, batch_size), ahead=batch_size)
         while batch := list(islice(prepared, batch_size)):
             samples = [sample for _, sample in batch if isinstance(sample, Sample)]
-            graphs = iter(self(samples, debias) if samples else ())
+            graphs = iter(self(samples, debias, tde=tde) if samples else ())
             yield from ((item, next(graphs) if isinstance(sample, Sample) else sample) for item, sample in batch)
 
     @torch.no_grad()
-    def __call__(self, samples: Sequence[Sample], debias: float) -> list[SceneGraph]:
+    def __call__(self, samples: Sequence[Sample], debias: float, *, tde: bool = False) -> list[SceneGraph]:
         """The graphs of one batch, in which all samples have given boxes, or none has.
 
         Given labels are kept, and a box's own score multiplies its label's.
@@ -118,7 +125,9 @@ class Pipeline:
         batches = Loader(boxes, device).batches(BatchIndices.of(group, Task.SGDET) for group in groups)
         for group, batch in zip(groups, batches, strict=True):
             batch = replace(batch, maps=None if maps is None else maps[group[0] : group[-1] + 1])
-            scores = ranking.debias(predict(model, batch), model.predicate_log_frequency, debias)
+            scores = predict(model, batch)
+            scores = total_direct_effect(model, batch, scores) if tde else scores
+            scores = ranking.debias(scores, model.predicate_log_frequency, debias)
             graphs += ranking.rank(batch, scores).graphs(model.vocabulary)
         return [replace(graph, size=sample.size) for graph, sample in zip(graphs, samples, strict=True)]
 

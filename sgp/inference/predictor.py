@@ -49,15 +49,16 @@ class Predictor:
         labels: Sequence[str | None] | None = None,
         *,
         debias: float = 0,
+        tde: bool = False,
         min_score: float = 0,
         image_size: tuple[int, int] | None = None,
     ) -> SceneGraph:
         """The scene graph of a path, bytes, a binary file, a PIL image, an [H, W, 3] array or a [3, H, W] tensor.
 
         `boxes` are [x1, y1, x2, y2] in pixels of the upright image, and keep their order; without them the detector
-        finds some. `labels` name the boxes, and the run names those that have None. `debias`, from 0 to 1, favours
-        rare predicates. Relations that score under `min_score` are left out. A run with backbone=none that is given
-        boxes and labels needs no `image`, but then needs its `image_size`: (width, height).
+        finds some. `labels` name the boxes, and the run names those that have None. `debias`, from 0 to 1, and
+        `tde` favour rare predicates. Relations that score under `min_score` are left out. A run with backbone=none
+        that is given boxes and labels needs no `image`, but then needs its `image_size`: (width, height).
         """
         min_score, size = typed(MinScore, min_score, "min_score"), typed(ImageSize | None, image_size, "image_size")
         if size and image is not None:
@@ -70,11 +71,17 @@ class Predictor:
         elif labels is not None:
             raise SgpError("labels need the boxes that they name")
         argument = None if image is None else ImageArgument(image)
-        (graph,) = self._pipeline([self._pipeline.prepare(argument and argument.decoded(), given)], debias)
+        (graph,) = self._pipeline([self._pipeline.prepare(argument and argument.decoded(), given)], debias, tde=tde)
         return _finished(graph, argument, min_score)
 
     def predict_many(
-        self, images: Iterable[AnyImage], *, debias: float = 0, min_score: float = 0, batch_size: int | None = None
+        self,
+        images: Iterable[AnyImage],
+        *,
+        debias: float = 0,
+        tde: bool = False,
+        min_score: float = 0,
+        batch_size: int | None = None,
     ) -> Iterator[SceneGraph]:
         """The graph of each image, in order, on the detector's boxes. It works in batches, and decodes ahead.
 
@@ -87,7 +94,7 @@ class Predictor:
         pipeline = self._pipeline
         pipeline.warm_up(detector=True)
         arguments = map(ImageArgument, images)
-        results = pipeline.stream(arguments, lambda each: pipeline.prepare(each.decoded()), debias, batch_size)
+        results = pipeline.stream(arguments, lambda each: pipeline.prepare(each.decoded()), debias, batch_size, tde=tde)
 
         def graphs() -> Iterator[SceneGraph]:
             for index, (argument, graph) in enumerate(results):

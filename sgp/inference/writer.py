@@ -44,6 +44,7 @@ class PredictConfig:
     min_score: float | None = None
     frame_step: int = 30
     image_size: tuple[int, int] | None = None
+    tde: bool = False
 
 
 @dataclass(frozen=True)

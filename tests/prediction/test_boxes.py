@@ -34,17 +34,21 @@ def test_boxes_keep_their_order_and_their_labels(predict, image, store, images, 
     assert (empty["entities"], len(single["entities"]), single["relations"]) == ([], 1, [])
 
 
-@pytest.mark.parametrize(("run", "debias"), [("baseline_run", 0), ("gpi_run", 0), ("gpi_run", 0.5)])
-def test_the_true_boxes_give_what_evaluation_exports(run, debias, request, predict, store, boxes, tmp_path):
+@pytest.mark.parametrize(
+    ("run", "debias", "tde"), [("baseline_run", 0, False), ("gpi_run", 0, False), ("gpi_run", 0.5, True)]
+)
+def test_the_true_boxes_give_what_evaluation_exports(run, debias, tde, request, predict, store, boxes, tmp_path):
     run, truth = request.getfixturevalue(run), store.split("test")
-    options = ["export=true", "report=false", "logger=none", "trainer.device=cpu", f"debias={debias}"]
+    options = ["export=true", "report=false", "logger=none", "trainer.device=cpu", f"debias={debias}", f"tde={tde}"]
     sgp("eval", f"checkpoint={run}", *options, f"run_dir={tmp_path}/eval")
     images = store.image_path(truth.files[0]).parents[truth.files[0].count("/")]
     for task in ("predcls", "sgcls"):
         lines = [json.loads(graph.to_json()) for graph in truth]
         for record in lines if task == "sgcls" else ():
             record["entities"] = [{"box": box} for box in column(record, "box")]
-        predict(checkpoint=run, images=images, boxes=write(boxes, lines), debias=debias, run_dir=tmp_path / task)
+        predict(
+            checkpoint=run, images=images, boxes=write(boxes, lines), debias=debias, tde=tde, run_dir=tmp_path / task
+        )
         predicted, exported = read(tmp_path / task / "graphs.jsonl"), read(tmp_path / "eval" / f"{task}.jsonl")
         assert len(predicted) == len(truth)
         for ours, theirs in zip(predicted, exported, strict=True):
