@@ -12,8 +12,8 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from sgp.api.config import Config
 from sgp.api.shared import import_modules, open_store, store_of
-from sgp.data.box_files import BoxFile
-from sgp.data.input_settings import InputSettings
+from sgp.data.external.box_files import BoxFile
+from sgp.data.external.input_settings import InputSettings
 from sgp.data.store import Store
 from sgp.data.vocabularies import in_vocabulary
 from sgp.detection.proposals import DetectorSettings

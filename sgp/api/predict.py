@@ -11,9 +11,9 @@ from pydantic import FiniteFloat, NonNegativeInt, PositiveInt
 
 from sgp.api.config import Config
 from sgp.api.shared import import_modules
-from sgp.data import label_studio_tasks
-from sgp.data.box_files import BoxFile
-from sgp.data.input_settings import InputSettings
+from sgp.data.external import label_studio_tasks
+from sgp.data.external.box_files import BoxFile
+from sgp.data.external.input_settings import InputSettings
 from sgp.detection.proposals import DetectorSettings
 from sgp.engine.runs import Run, new_run_path, newest_finished_run
 from sgp.engine.runtime import Runtime

@@ -128,7 +128,7 @@ class BoxFinder:
     def in_split(self, store: Store, split: str) -> Boxes:
         """On every process. Those of a frozen detector of sgp's own kind are cached."""
         inputs, runtime = SplitInputs(store, split, self.runtime), self.runtime
-        if isinstance(detector := self.detector, ClosedSetDetector) or detector.trainable:
+        if not isinstance(detector := self.detector, Detector) or detector.trainable:
             return self._detect(inputs)
         made_by = (
             detector.backbone.fingerprint(),
@@ -146,7 +146,7 @@ class BoxFinder:
     def _detect(self, inputs: SplitInputs) -> Boxes:
         truth, runtime, detector = inputs.boxes.graphs, self.runtime, self.detector
         batches = np.split(np.arange(len(truth)), range(runtime.extraction_batch, len(truth), runtime.extraction_batch))
-        if isinstance(detector, ClosedSetDetector):
+        if not isinstance(detector, Detector):
             paths, upright = inputs.store.image_paths(inputs.split), inputs.store.origin.upright
 
             def decode(indices: BatchIndices) -> list[Image]:

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from sgp.batch import Batch
-from sgp.data.box_files import BoxFile
 from sgp.data.boxes import Boxes
+from sgp.data.external.box_files import BoxFile
 from sgp.data.loader import Loader
 from sgp.data.provenance import images_digest, leak_warnings
 from sgp.data.sampling import in_order

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from sgp.data.box_frames import FrameCheck, to_pixels
+from sgp.data.external.box_frames import FrameCheck, to_pixels
+from sgp.data.external.input_settings import InputSettings
+from sgp.data.external.tang_predictions import TANG_FRAME, is_tang_file, read_tang
 from sgp.data.graph_file import graphs_by_id
-from sgp.data.input_settings import InputSettings
-from sgp.data.tang_predictions import TANG_FRAME, is_tang_file, read_tang
 from sgp.data.vocabularies import ABSENT, without_absent
 from sgp.errors import SgpError
 from sgp.evaluation.evaluator import MIN_IOU, iou

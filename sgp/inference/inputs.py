@@ -8,9 +8,9 @@ from pathlib import Path, PurePosixPath
 
 from PIL.Image import Image
 
-from sgp.data.box_files import BoxFile
+from sgp.data.external.box_files import BoxFile
+from sgp.data.external.label_studio_tasks import SETUP, TASKS
 from sgp.data.images import load_image
-from sgp.data.label_studio_tasks import SETUP, TASKS
 from sgp.errors import SgpError
 from sgp.graph import SceneGraph, Vocabulary
 from sgp.inference.video import Frame, estimate_frames, is_video, read_frames

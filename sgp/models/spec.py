@@ -30,7 +30,7 @@ class ModelSpec:
 
     @property
     def is_detector(self) -> bool:
-        return self.target == f"{Detector.__module__}.{Detector.__name__}"
+        return issubclass(self.model_class, Detector)
 
     @property
     def feature_backbone(self) -> BackboneSettings | None:

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sgp.data.box_files import BoxFile
-from sgp.data.input_settings import InputSettings
+from sgp.data.external.box_files import BoxFile
+from sgp.data.external.input_settings import InputSettings
 from sgp.errors import SgpError
 from sgp.graph import Graphs, SceneGraph, Vocabulary
 from tests.data.sources import write_json

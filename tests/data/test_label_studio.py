@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from sgp.data.label_studio_tasks import SETUP, TASKS, local_files_url, write_tasks
+from sgp.data.external.label_studio_tasks import SETUP, TASKS, local_files_url, write_tasks
 from sgp.graph import SceneGraph, Vocabulary
 from tests.data.sources import events, failure, preprocess, write_json
 

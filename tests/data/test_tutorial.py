@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
-from sgp.data.label_studio_tasks import TASKS, labelling_setup, local_files_url, write_tasks
+from sgp.data.external.label_studio_tasks import TASKS, labelling_setup, local_files_url, write_tasks
 from sgp.data.store import Store
 from sgp.graph import Vocabulary
 from tests.commands import ROOT, sgp

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sgp.data import graph_file
+from sgp.data.external.input_settings import InputSettings
 from sgp.data.graph_file import read_graphs
-from sgp.data.input_settings import InputSettings
 from sgp.errors import SgpError
 from sgp.evaluation import predictions
 from sgp.evaluation.predictions import exported, ranked, read_predictions

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from sgp.data.box_frames import outside_image
+from sgp.data.external.box_frames import outside_image
 from sgp.data.preprocess.image_sizes import OTHER_SIZE
 from sgp.data.preprocess.source import ReaderOptions, Source
 from sgp.errors import SgpError

@@ -1,1 +1,1 @@
-"""One reader per source. Each is `read(request, *, settings...) -> Source`, named by a file in `configs/data/`."""
+"""One reader per source. Each is `read(options, *, settings...) -> Source`, named by a file in `configs/data/`."""

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
-from sgp.data.file_names import match_paths, normalize_path
+from sgp.data.external.file_names import match_paths, normalize_path
 from sgp.data.images import IMAGE_SUFFIXES
 from sgp.data.preprocess.image_sizes import image_files
 from sgp.errors import SgpError, first_few

@@ -8,7 +8,7 @@ from typing import NotRequired
 import numpy as np
 from typing_extensions import TypedDict
 
-from sgp.data.file_names import match_images
+from sgp.data.external.file_names import match_images
 from sgp.data.graph_file import PlacedGraph, report_other_images
 from sgp.data.preprocess.json_files import Box, ClassName, Name, Position, Score, read_checked, stream_members
 from sgp.data.vocabularies import UnknownNames

@@ -11,7 +11,7 @@ import numpy as np
 import yaml
 from typing_extensions import TypedDict
 
-from sgp.data.input_settings import InputSettings
+from sgp.data.external.input_settings import InputSettings
 from sgp.data.preprocess.json_files import Box, ClassName, Id, Position, Score, checked, read_checked, stream_checked
 from sgp.data.preprocess.layouts import visible
 from sgp.data.vocabularies import ABSENT, UnknownNames, without_absent

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from sgp.data.box_frames import FrameCheck, to_pixels
-from sgp.data.detection_files import Detections, read_results, read_yolo, to_graphs
-from sgp.data.file_names import match_images, match_paths, normalize_path, without_suffix
+from sgp.data.external.box_frames import FrameCheck, to_pixels
+from sgp.data.external.detection_files import Detections, read_results, read_yolo, to_graphs
+from sgp.data.external.file_names import match_images, match_paths, normalize_path, without_suffix
+from sgp.data.external.input_settings import InputSettings
 from sgp.data.graph_file import graphs_by_id, line_error, read_graphs, report_other_images
 from sgp.data.images import IMAGE_SUFFIXES, image_size
-from sgp.data.input_settings import InputSettings
 from sgp.data.vocabularies import without_absent
 from sgp.errors import SgpError, first_few
 from sgp.graph import Graphs, SceneGraph, Vocabulary

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt
 
-from sgp.data.box_frames import Frame
+from sgp.data.external.box_frames import Frame
 from sgp.graph import MAX_BOXES
 from sgp.settings import UserPath
 
