@@ -23,6 +23,7 @@ from sgp.data.provenance import image_keys
 from sgp.data.store import Store
 from sgp.detection.proposals import DetectorSettings
 from sgp.engine import migrations
+from sgp.engine.hub_runs import local_run
 from sgp.errors import SgpError
 from sgp.files import RUN_ADVICE, atomic, read_json, write_json, write_text, writing
 from sgp.graph import Task, Vocabulary
@@ -108,7 +109,8 @@ class Run:
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        """From its directory, or from the best.pt or last.pt in it."""
+        """From its directory, from the best.pt or last.pt in it, or from its Hugging Face repository."""
+        path = local_run(path)
         if path.name in ("best.pt", "last.pt") and not path.is_dir():
             return replace(cls.open(path.parent), which="best" if path.stem == "best" else "last")
         if not (path / RECORD).is_file():
