@@ -12,6 +12,7 @@ COMMANDS = {
     "predict": "make scene graphs for your own images",
     "search": "find images by a pattern of triples, or by a sentence",
     "review": "list what a store's annotations may lack or have wrong",
+    "export": "write a run as one ONNX file",
     "reproduce": "train and score every model, into one table",
 }
 

@@ -47,10 +47,10 @@ class FrequencyBias(Prepared):
 
     def forward(self, subject_labels: Tensor, object_labels: Tensor) -> Tensor:
         """[P, R] from each pair's two labels [P]."""
-        pair = self.pair_of_labels[subject_labels, object_labels]
+        pair = self.pair_of_labels[subject_labels, object_labels].long()  # ONNX indexes by int64 only
         weight, unrelated = self.padded_pair_terms[pair].split(1, dim=1)
         backoff = normalize(self.by_subject[subject_labels] * self.by_object[object_labels], p=1, dim=1, eps=1e-30)
-        counted = self.related[self.related_row[pair]] + pad(unrelated, (0, self.shape[1] - 1))
+        counted = self.related[self.related_row[pair].long()] + pad(unrelated, (0, self.shape[1] - 1))
         return (counted + weight * backoff).log().clamp(min=LOG_ZERO)
 
     def prepare(self, train: Graphs, words: WordVectors | None) -> None:

@@ -1,0 +1,42 @@
+"""`sgp export`: write a run as one ONNX file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import FiniteFloat
+
+from sgp.api.config import Config
+from sgp.api.shared import import_modules
+from sgp.detection.proposals import DetectorSettings
+from sgp.engine.runs import Run, new_run_path
+from sgp.errors import SgpError
+from sgp.files import writing
+from sgp.inference.export import Exporter
+from sgp.output_folder import ADVICE, OutputFolder
+from sgp.settings import UserPath, typed
+
+MODEL = "model.onnx"
+
+
+@dataclass(frozen=True)
+class Settings:
+    checkpoint: UserPath | None
+    run_dir: UserPath | None
+    debias: FiniteFloat
+    detector: DetectorSettings
+
+
+def export(config: Config) -> Path:
+    """The path of the file."""
+    settings: Settings = typed(Settings, config, "")
+    if not settings.checkpoint:
+        raise SgpError("checkpoint=RUN is required")
+    import_modules(config)
+    folder = OutputFolder(settings.run_dir or new_run_path("export"), ".export-files.json")
+    folder.check([MODEL])
+    backbone = typed(UserPath | None, config["backbone"]["source"], "backbone.source")
+    exporter = Exporter(Run.open(settings.checkpoint).with_backbone(backbone), settings.detector, settings.debias)
+    with folder.claim([MODEL]), folder.scratch() as scratch, writing(folder.path, ADVICE):
+        exporter.write(Path(scratch, MODEL))
+        folder.publish(Path(scratch))
+    return folder.path / MODEL
