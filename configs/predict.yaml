@@ -16,6 +16,7 @@ debias: 0  # from 0 to 1: favours rare predicates, by dividing each one's probab
 tde: false  # rank predicates by their total direct effect: what the image adds to what the labels alone suggest
 drawings: jpg  # jpg, png, svg, pdf or none
 top: 12  # relations in a drawing and in the gallery
+masks: none  # a mask for each box: mrf (quick and rough), sam (Segment Anything), or none
 label_studio: false  # also write the graphs as Label Studio's pre-annotations, with a labelling setup
 label_studio_url: null  # the address of the images' folder there; by default /data/local-files/?d=FOLDER
 
@@ -36,6 +37,7 @@ hydra:
         min_score=0.2   leave out relations with a lower score
         frame_step=30   in a video, take every Nth frame
         drawings=none   much faster for many images; or jpg, png, svg, pdf
+        masks=mrf       give each box a mask; masks=sam is better and slower
         resume=true     go on in a run_dir, with the images that have no graph yet
 
       All keys and their values:

@@ -100,6 +100,7 @@ class SceneGraph:
     file: str = ""  # relative to the images' folder, with forward slashes; empty without pixels
     size: tuple[int, int] | None = None  # width, height
     image: "Image | None" = field(default=None, repr=False)  # what `draw` draws on
+    segmentations: Sequence[dict[str, Any]] | None = field(default=None, repr=False)  # [N] masks, COCO run-length
 
     renderer: ClassVar[Callable[..., "Figure"]]  # set by the package, so that the contract imports no drawing code
 
@@ -159,6 +160,8 @@ class SceneGraph:
         for items, scores in ((entities, self.label_scores), (relations, self.relation_scores)):
             for item, score in zip(items, _short(np.ones(len(items)) if scores is None else scores), strict=True):
                 item["score"] = score
+        for entity, segmentation in zip(entities, self.segmentations or (), strict=False):
+            entity["segmentation"] = segmentation
         record: dict[str, Any] = {}
         if self.image_id:
             is_integer = re.fullmatch("0|[1-9][0-9]{0,14}", self.image_id)  # "007" would lose its zeros

@@ -21,6 +21,7 @@ from sgp.errors import SgpError
 from sgp.files import digest_tensors
 from sgp.inference.inputs import GRAPHS, OUTPUT, Input, find_inputs
 from sgp.inference.job import predict_inputs
+from sgp.inference.masks import MaskMethod, load_segmenter
 from sgp.inference.pipeline import ImageSize, MinScore, Pipeline
 from sgp.inference.writer import PredictConfig, PredictionWriter
 from sgp.settings import UserPath, typed
@@ -43,6 +44,7 @@ class Settings:
     tde: bool
     drawings: Literal["jpg", "png", "svg", "pdf", "none"]
     top: NonNegativeInt
+    masks: MaskMethod
     label_studio: bool
     label_studio_url: str | None
     detector: DetectorSettings
@@ -52,6 +54,8 @@ class Settings:
             raise SgpError("images=FILE_OR_DIR is required")
         if self.images and self.image_size:
             raise SgpError("image_size stands in for images=: give one or the other")
+        if self.masks != "none" and not self.images:
+            raise SgpError(f"masks={self.masks} needs images=FILE_OR_DIR")
         if self.resume and not self.run_dir:
             raise SgpError("resume=true needs the run_dir= to go on in")
 
@@ -88,13 +92,14 @@ def predict(config: Config) -> WrittenGraphs | None:
     writer = PredictionWriter(path, _predict_config(settings, run, pipeline), run.vocabulary)
     runtime.on_main(lambda: writer.folder.check(OUTPUT))
     pipeline.warm_up(detector=not boxes)
+    segmenter = load_segmenter(settings.masks, runtime.device)
 
     with ExitStack() as held:
         runtime.on_main(lambda: held.enter_context(writer.folder.claim(OUTPUT)))
         finished = runtime.on_main(lambda: writer.finished(resume=settings.resume))
         if finished:
             log.info("%s has %d graphs already, which are kept", path, len(finished))
-        added, failed = predict_inputs(inputs, finished, pipeline, writer)
+        added, failed = predict_inputs(inputs, finished, pipeline, writer, segmenter)
         if not runtime.is_main:
             return None
         files = writer.contents + _write_label_studio_tasks(settings, inputs, writer)
@@ -128,6 +133,7 @@ def _predict_config(settings: Settings, run: Run, pipeline: Pipeline) -> Predict
         min_score=settings.min_score,
         frame_step=settings.frame_step,
         image_size=settings.image_size,
+        masks=settings.masks,
     )
 
 

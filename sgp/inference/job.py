@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence, Set
+from dataclasses import replace
 from itertools import repeat, takewhile
 
 from sgp.data.loader import prefetch
@@ -9,6 +10,7 @@ from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
 from sgp.inference import drawings
 from sgp.inference.inputs import Input, Key, estimate_count, with_frames
+from sgp.inference.masks import Segmenter, run_length
 from sgp.inference.pipeline import Pipeline
 from sgp.inference.writer import Failure, PredictionWriter
 
@@ -16,7 +18,11 @@ DRAWINGS_PER_PROCESS = 16  # fewer would not repay its start
 
 
 def predict_inputs(
-    inputs: Sequence[Input], finished: Set[Key], pipeline: Pipeline, writer: PredictionWriter
+    inputs: Sequence[Input],
+    finished: Set[Key],
+    pipeline: Pipeline,
+    writer: PredictionWriter,
+    segmenter: Segmenter | None,
 ) -> tuple[int, dict[str, str]]:
     """Add the graphs that are not finished. Every process must call this, and takes its share of the files.
 
@@ -25,12 +31,12 @@ def predict_inputs(
     runtime, step = pipeline.runtime, writer.config.frame_step
     expected = max(sum(estimate_count(each, step) for each in inputs) - len(finished), 0)
     share = with_frames(inputs[runtime.rank :: runtime.processes], step, finished)
-    results = _gathered(_results(share, expected // runtime.processes, pipeline, writer), runtime)
+    results = _gathered(_results(share, expected // runtime.processes, pipeline, writer, segmenter), runtime)
     return writer.write(results, expected) if runtime.is_main else (sum(1 for _ in results), {})
 
 
 def _results(
-    inputs: Iterator[Input], expected: int, pipeline: Pipeline, writer: PredictionWriter
+    inputs: Iterator[Input], expected: int, pipeline: Pipeline, writer: PredictionWriter, segmenter: Segmenter | None
 ) -> Iterator[str | Failure]:
     """A line comes only when its drawing is saved, so that a resumed job lacks no drawing."""
     workers, batch_size = pipeline.runtime.workers, pipeline.runtime.extraction_batch
@@ -43,6 +49,8 @@ def _results(
 
     def to_draw() -> Iterator[drawings.Drawing | None]:
         for each, graph in graphs:
+            if segmenter and not isinstance(graph, SgpError) and (image := each.load()):
+                graph = replace(graph, segmentations=list(map(run_length, segmenter(image, graph.boxes))))
             waiting.append(Failure(each.file, str(graph)) if isinstance(graph, SgpError) else writer.line(each, graph))
             yield None if isinstance(graph, SgpError) else writer.drawing(each, graph)
 

@@ -26,7 +26,7 @@ from sgp.models.noisy_or import NoisyOr
 
 BATCH_SIZE = 32
 LABEL_BLOCK = 4096  # images whose suggestions are computed at once
-OTHER_MISTAKE = 1e-3  # a relation that is far less probable than this is doubted, whatever its reverse
+NEGLIGIBLE = 1e-3  # added to a relation's probability, so that rare predicates do not lead the doubtful ones
 MIN_KIND_IMAGES = 3  # a kind of object that fewer images have is not shown
 GROUPINGS = {"plsa": discovery.by_plsa, "kmeans": discovery.by_kmeans}
 
@@ -89,8 +89,8 @@ def relation_probabilities(relations: Ints, boxes: int, p: Floats) -> tuple[Floa
 
 
 def doubt(as_given: Floats, swapped: Floats) -> Floats:
-    """From 0 to 1: the chance that a relation is a mistake, either a swap of its ends or any other."""
-    return (swapped + OTHER_MISTAKE) / (as_given + swapped + OTHER_MISTAKE)
+    """From 0 to 1: the swapped form's share of the two probabilities. It is a half where both are negligible."""
+    return (swapped + NEGLIGIBLE) / (as_given + swapped + 2 * NEGLIGIBLE)
 
 
 def relation_findings(store: Store, splits: Sequence[str], model: Model, runtime: Runtime, top: int) -> list[Finding]:

@@ -31,6 +31,6 @@ def write_review(listing: Listing, store: Store, findings: Sequence[Finding], sk
             side = 150 if finding.check == "unannotated_object" else 360
             source = thumbnail(image, boxes, side=side, crop=len(boxes) > 0)
         labels = [store.vocabulary.labels[label] for label in graph.labels]
-        name = f"{finding.split}: {graph.file or graph.image_id}"
+        name = graph.file or f"{finding.split} image {graph.image_id}"
         cards[finding.check].append({"finding": finding, "image": source, "labels": labels, "name": name})
     listing.write(HEADER, rows, "review.html", store=store.path.name, cards=cards, skipped=skipped, colours=COLOURS)

@@ -45,6 +45,7 @@ class PredictConfig:
     frame_step: int = 30
     image_size: tuple[int, int] | None = None
     tde: bool = False
+    masks: str = "none"
 
 
 @dataclass(frozen=True)

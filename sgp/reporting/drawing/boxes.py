@@ -1,12 +1,14 @@
 """A graph's boxes and their names, on its image."""
 
 import numpy as np
+from contourpy import contour_generator
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.patches import Rectangle
 from numpy.typing import ArrayLike
 from PIL import Image
+from pycocotools import mask as coco_mask
 
 from sgp.graph import TOP_DRAWN, Floats, SceneGraph
 from sgp.reporting.drawing.content import entity_names, select
@@ -59,6 +61,8 @@ def draw_boxes(
         {"edgecolors": colours, "linewidths": lines, "linestyles": dashes or "-"},
     ):
         ax.add_collection(PolyCollection(list(outlines), facecolors="none", clip_on=False, **style), autolim=False)
+    for entity in entities if graph.segmentations else ():
+        _draw_outline(ax, graph, entity)
 
     size = TAG_SIZE * float(np.clip(room.max() / 400, 0.64, 1.7) ** 0.5)
     halves = np.array([half_size(names[entity], size) for entity in entities], complex)
@@ -90,6 +94,16 @@ def _draw_image(ax: Axes, image: Image.Image | None, frame: complex, faded: bool
     if faded:
         image = Image.blend(image, Image.new("RGB", image.size, "white"), 0.3)
     ax.imshow(np.asarray(image), extent=(0, frame.real, frame.imag, 0), origin="upper", interpolation="hanning")
+
+
+def _draw_outline(ax: Axes, graph: SceneGraph, entity: int) -> None:
+    assert graph.segmentations
+    mask = coco_mask.decode(graph.segmentations[entity])
+    step = -(-max(mask.shape) // MAX_SIDE)
+    contours = contour_generator(z=np.pad(mask[::step, ::step], 1), line_type="Separate").lines(0.5)
+    lines = [(np.asarray(contour) - 1) * step + 0.5 for contour in contours]
+    for shade, width in (((0, 0, 0, 0.5), 1.8), (colour(entity), 1.0)):
+        ax.add_collection(LineCollection(lines, colors=[shade], linewidths=width), autolim=False)
 
 
 def _weighted(graph: SceneGraph, weights: Floats, highlight: int | None) -> tuple[dict[int, str], dict[int, float]]:
