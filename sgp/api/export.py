@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import FiniteFloat
-
 from sgp.api.config import Config
 from sgp.api.shared import import_modules
 from sgp.detection.proposals import DetectorSettings
@@ -13,7 +11,7 @@ from sgp.errors import SgpError
 from sgp.files import writing
 from sgp.inference.export import Exporter
 from sgp.output_folder import ADVICE, OutputFolder
-from sgp.settings import UserPath, typed
+from sgp.settings import Debias, UserPath, typed
 
 MODEL = "model.onnx"
 
@@ -22,7 +20,7 @@ MODEL = "model.onnx"
 class Settings:
     checkpoint: UserPath | None
     run_dir: UserPath | None
-    debias: FiniteFloat
+    debias: Debias
     detector: DetectorSettings
 
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from pydantic import FiniteFloat, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from sgp.api.config import Config
 from sgp.api.shared import import_modules
@@ -24,7 +24,7 @@ from sgp.inference.job import predict_inputs
 from sgp.inference.masks import MaskMethod, load_segmenter
 from sgp.inference.pipeline import ImageSize, MinScore, Pipeline
 from sgp.inference.writer import PredictConfig, PredictionWriter
-from sgp.settings import UserPath, typed
+from sgp.settings import Debias, UserPath, typed
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Settings:
     resume: bool
     min_score: MinScore | None
     frame_step: PositiveInt
-    debias: FiniteFloat
+    debias: Debias
     tde: bool
     drawings: Literal["jpg", "png", "svg", "pdf", "none"]
     top: NonNegativeInt

@@ -1,9 +1,8 @@
 """`sgp predict`"""
 
-import shlex
 from collections.abc import Sequence
 
-from sgp.api.config import Config
+from sgp.api.config import Config, command_line
 from sgp.api.predict import WrittenGraphs, predict
 from sgp.errors import SgpError, first_few
 from sgp.inference.inputs import PAGE
@@ -18,7 +17,7 @@ def report(written: WrittenGraphs | None) -> None:
         count, failed = written.graphs, written.failed
         print(f"Wrote {count:,} graph{'s' * (count != 1)} in {written.folder}: {', '.join(written.files)}")
         if count:
-            search = f"sgp search graphs={shlex.quote(str(written.folder))} 'query=SUBJECT PREDICATE OBJECT'"
+            search = command_line("search", {"graphs": written.folder, "query": "SUBJECT PREDICATE OBJECT"})
             print(f"Next, open {written.folder / PAGE}, or find images with: {search}")
         if failed:
             raise SgpError(f"{len(failed):,} of {written.tried:,} files failed: {first_few(failed)}")

@@ -20,7 +20,7 @@ from sgp.errors import SgpError
 from sgp.graph import MAX_BOXES, UNKNOWN, Floats, Ints, SceneGraph, Vocabulary
 from sgp.inference.image_arguments import AnyImage, ImageArgument, is_image
 from sgp.inference.pipeline import ImageSize, MinScore, Pipeline, above
-from sgp.settings import typed
+from sgp.settings import Debias, typed
 
 
 class Predictor:
@@ -60,7 +60,8 @@ class Predictor:
         `tde` favour rare predicates. Relations that score under `min_score` are left out. A run with backbone=none
         that is given boxes and labels needs no `image`, but then needs its `image_size`: (width, height).
         """
-        min_score, size = typed(MinScore, min_score, "min_score"), typed(ImageSize | None, image_size, "image_size")
+        debias, min_score = typed(Debias, debias, "debias"), typed(MinScore, min_score, "min_score")
+        size = typed(ImageSize | None, image_size, "image_size")
         if size and image is not None:
             raise SgpError("image_size stands in for an image: give one or the other")
         given = None
@@ -89,7 +90,7 @@ class Predictor:
         """
         if is_image(images):
             raise SgpError("predict_many takes a list or an iterator of images; for one image, use predict")
-        min_score = typed(MinScore, min_score, "min_score")
+        debias, min_score = typed(Debias, debias, "debias"), typed(MinScore, min_score, "min_score")
         batch_size = typed(PositiveInt | None, batch_size, "batch_size")
         pipeline = self._pipeline
         pipeline.warm_up(detector=True)

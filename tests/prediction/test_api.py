@@ -147,7 +147,8 @@ def test_min_score_leaves_out_weak_relations_everywhere(predictor, predict, imag
         ({"labels": ["a"]}, "labels need the boxes"),
         ({"boxes": BOXES, "labels": [None]}, "each of the 2 boxes"),
         ({"boxes": BOXES, "labels": [None, "unicorn"]}, "unknown label 'unicorn'"),
-        ({"debias": float("nan")}, "finite"),
+        ({"debias": float("nan")}, "debias=nan"),
+        ({"debias": 5}, "debias=5"),
     ],
 )
 def test_bad_arguments_are_refused_with_the_cause(arguments, cause, predictor, image):

@@ -203,6 +203,7 @@ def test_a_folder_where_every_file_failed_can_be_used_again(predict, image, imag
         ({"checkpoint": "nowhere"}, "is not a run directory"),
         ({"min_score": 20}, "min_score=20"),
         ({"image_size": "[64,64]"}, "one or the other"),
+        ({"debias": 5}, "debias=5"),
         ({"drawings": "gif"}, "'jpg', 'png', 'svg', 'pdf' or 'none'"),
         ({"detector.max_boxes": 501}, "detector.max_boxes=501"),
         ({"detector.source": "/"}, "cannot load /"),
