@@ -94,7 +94,7 @@ def search(graphs: str | PathLike[str], query: str, **keys: Any) -> "SearchResul
     from sgp.api.config import compose, overrides_of
     from sgp.api.search import search
 
-    return search(compose("review", "search", overrides_of((), {"graphs": graphs, "query": query, **keys})))
+    return search(compose("search", overrides_of((), {"graphs": graphs, "query": query, **keys})))
 
 
 def load(
