@@ -23,21 +23,25 @@ from sgp.engine.features import SplitInputs
 from sgp.engine.runtime import Runtime
 from sgp.graph import Graphs, Ints
 from sgp.inference.review import GROUPINGS, feature_maps
-from sgp.models import discovery
+from sgp.models import object_discovery
 from sgp.models.counts import label_counts
 
 CLASSES, TYPICAL, SEEDS = 5, 20, 5
 
 
-def at_random(regions: discovery.Regions, kinds: int, random: np.random.Generator) -> discovery.Grouping:
-    return discovery.Grouping(random.integers(kinds, size=len(regions.images)), random.random(len(regions.images)))
+def at_random(regions: object_discovery.Regions, kinds: int, random: np.random.Generator) -> object_discovery.Grouping:
+    return object_discovery.Grouping(
+        random.integers(kinds, size=len(regions.images)), random.random(len(regions.images))
+    )
 
 
-def on_histograms(regions: discovery.Regions, kinds: int, random: np.random.Generator) -> discovery.Grouping:
-    return discovery.by_kmeans(replace(regions, means=np.sqrt(regions.histograms)), kinds, random)
+def on_histograms(
+    regions: object_discovery.Regions, kinds: int, random: np.random.Generator
+) -> object_discovery.Grouping:
+    return object_discovery.by_kmeans(replace(regions, means=np.sqrt(regions.histograms)), kinds, random)
 
 
-def shows(regions: discovery.Regions, graphs: Graphs, classes: Ints) -> np.ndarray:
+def shows(regions: object_discovery.Regions, graphs: Graphs, classes: Ints) -> np.ndarray:
     """[M, classes] whether each region shows each class."""
     found, sizes = np.zeros((len(regions.images), len(classes)), bool), image_sizes_of(graphs)
     for row, image, patches in zip(found, regions.images.tolist(), regions.patches, strict=True):
@@ -47,14 +51,14 @@ def shows(regions: discovery.Regions, graphs: Graphs, classes: Ints) -> np.ndarr
     return found
 
 
-def report(regions: discovery.Regions, graphs: Graphs, classes: Ints, kinds: int, seeds: int = SEEDS) -> None:
+def report(regions: object_discovery.Regions, graphs: Graphs, classes: Ints, kinds: int, seeds: int = SEEDS) -> None:
     truth = shows(regions, graphs, classes)
     names = ", ".join(graphs.vocabulary.labels[label] for label in classes)
     print(f"{len(truth)} regions, {kinds} kinds, means over {seeds} seeds; purities of {names}")
     for name, group in (GROUPINGS | {"kmeans on histograms": on_histograms, "random": at_random}).items():
         purities = []
         for seed in range(seeds):
-            ranked = discovery.typical_regions(regions, group(regions, kinds, np.random.default_rng(seed)))
+            ranked = object_discovery.typical_regions(regions, group(regions, kinds, np.random.default_rng(seed)))
             table = np.array([truth[rows[:TYPICAL]].sum(0) / TYPICAL for rows in ranked]).T
             purities.append(table[linear_sum_assignment(table, maximize=True)])
         back, means = (np.array(purities) >= 0.5).sum(1), np.mean(purities, 1)
@@ -77,7 +81,7 @@ def main() -> None:
         SplitInputs(store, "train", runtime), backbone_of(config["backbone"], runtime), arguments.images
     )
     kept = ((features, boxes[~np.isin(graphs[i].labels, classes)]) for i, (features, boxes) in enumerate(maps))
-    report(discovery.find_regions(kept, np.random.default_rng(0)), graphs, classes, config["discovery"]["kinds"])
+    report(object_discovery.find_regions(kept, np.random.default_rng(0)), graphs, classes, config["discovery"]["kinds"])
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ from sgp.inference.search.index import GraphIndex
 
 LABELS = ["person", "shirt", "table", "bike", "helmet", *(f"label{i}" for i in range(145))]
 PREDICATES = ["on", "wear", "has", "ride", *(f"predicate{i}" for i in range(46))]
+HARMONIC = np.cumsum(1 / np.arange(1, len(LABELS) + 1))
 QUERIES = ["person ride bike", "person ride bike, person wear helmet", "* on table", "person * *", "person on *, bike"]
 
 
@@ -34,8 +35,7 @@ def write_graphs(path: Path, count: int) -> None:
     random = np.random.default_rng(0)
 
     def draw(names: list[str], size: int) -> list[tuple[str, float]]:
-        weights = 1 / np.arange(1, len(names) + 1)
-        chosen = random.choice(len(names), size, p=weights / weights.sum()).tolist()
+        chosen = HARMONIC.searchsorted(random.random(size) * HARMONIC[len(names) - 1]).tolist()
         return list(zip(map(names.__getitem__, chosen), random.random(size).round(7).tolist(), strict=True))
 
     with path.open("wb") as file:

@@ -9,7 +9,7 @@ import sgp
 from sgp.data.store import Origin, Store, write_store
 from sgp.graph import Graphs, SceneGraph, Vocabulary
 from sgp.inference.review import GROUPINGS
-from sgp.models import discovery
+from sgp.models import object_discovery
 from tests import commands
 
 VOCABULARY = Vocabulary.of(["man", "<b>hat", "=sea", "boat"], ["wear", "on"])
@@ -86,16 +86,16 @@ def test_planted_kinds_are_found_outside_the_boxes(method):
         return np.eye(8)[looks].transpose(2, 0, 1) + random.normal(0, 0.05, (8, 6, 9)), np.array([[0, 0, 1 / 3, 1]])
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(discovery, "SEGMENTS", 2.5)
-        patch.setattr(discovery, "CODEBOOK_IMAGES", 10)
-        patch.setattr(discovery, "WORDS", 24)
-        regions = discovery.find_regions((image(number % 2) for number in range(30)), random)
+        patch.setattr(object_discovery, "SEGMENTS", 2.5)
+        patch.setattr(object_discovery, "CODEBOOK_IMAGES", 10)
+        patch.setattr(object_discovery, "WORDS", 24)
+        regions = object_discovery.find_regions((image(number % 2) for number in range(30)), random)
     np.testing.assert_allclose(np.unique(regions.boxes.round(6), axis=0) * 3, [[1, 0, 2, 3], [2, 0, 3, 3]], atol=1e-4)
     truth = np.where(regions.boxes[:, 0] < 0.5, 2, regions.images % 2)
-    kinds = discovery.typical_regions(regions, GROUPINGS[method](regions, 8, random))
+    kinds = object_discovery.typical_regions(regions, GROUPINGS[method](regions, 8, random))
     assert all(len(set(truth[rows])) == 1 for rows in kinds) and len(kinds) <= 8
 
 
 def test_images_that_boxes_cover_have_no_regions():
     covered = np.ones((4, 3, 3)), np.array([[0, 0, 1, 1]])
-    assert len(discovery.find_regions([covered] * 2, np.random.default_rng(0)).images) == 0
+    assert len(object_discovery.find_regions([covered] * 2, np.random.default_rng(0)).images) == 0

@@ -17,7 +17,7 @@ from sgp.engine.features import SplitInputs
 from sgp.engine.runtime import Runtime
 from sgp.engine.scoring import map_batches
 from sgp.graph import Floats, Ints, SceneGraph, Task
-from sgp.models import discovery
+from sgp.models import object_discovery
 from sgp.models.backbones.backbone import Backbone
 from sgp.models.base import Model
 from sgp.models.counts import label_counts
@@ -28,7 +28,7 @@ BATCH_SIZE = 32
 LABEL_BLOCK = 4096  # images whose suggestions are computed at once
 NEGLIGIBLE = 1e-3  # added to a relation's probability, so that rare predicates do not lead the doubtful ones
 MIN_KIND_IMAGES = 3  # a kind of object that fewer images have is not shown
-GROUPINGS = {"plsa": discovery.by_plsa, "kmeans": discovery.by_kmeans}
+GROUPINGS = {"plsa": object_discovery.by_plsa, "kmeans": object_discovery.by_kmeans}
 
 Check = Literal["doubtful_relation", "missing_relation", "missing_label", "unannotated_object"]
 
@@ -173,12 +173,12 @@ def unannotated_objects(
                     yield each
 
     random = np.random.default_rng(seed)
-    regions = discovery.find_regions(images(), random)
+    regions = object_discovery.find_regions(images(), random)
     if not len(regions.images):
         return []
     grouping = GROUPINGS[settings.method](regions, settings.kinds, random)
     findings = []
-    kinds = [rows for rows in discovery.typical_regions(regions, grouping) if len(rows) >= MIN_KIND_IMAGES]
+    kinds = [rows for rows in object_discovery.typical_regions(regions, grouping) if len(rows) >= MIN_KIND_IMAGES]
     for number, rows in enumerate(kinds, 1):
         for row in islice(rows, settings.examples):
             split, image = sources[regions.images[row]]

@@ -1,5 +1,8 @@
+import base64
 import csv
+import io
 import json
+import re
 import subprocess
 import sys
 from itertools import permutations
@@ -14,6 +17,7 @@ from sgp.inference.search import matching
 from sgp.inference.search.index import GraphIndex
 from sgp.inference.search.pattern import Pattern, Term
 from tests import commands
+from tests.prediction.test_video import write_video
 from tests.search.conftest import line
 
 
@@ -140,3 +144,15 @@ def test_only_a_searchs_own_output_is_replaced(graphs):
     (graphs / "search.csv").write_text("my notes")
     with pytest.raises(sgp.SgpError, match="would be replaced"):
         sgp.search(graphs, "bike", run_dir=graphs)
+
+
+def test_the_page_shows_the_matching_frames_of_a_video(tmp_path):
+    frames = [Image.new("RGB", (48, 48), (60 * number, 0, 0)) for number in range(5)]
+    video = write_video(tmp_path / "clip.mov", frames)
+    (tmp_path / "prediction.json").write_text(json.dumps({"images": str(video)}))
+    lines = [line("clip.mov", [("cat", 0.2 * number)], [], time=number / 10, frame=number) for number in (0, 2, 4)]
+    (tmp_path / "graphs.jsonl").write_text("".join(lines))
+    sgp.search(tmp_path, "cat", run_dir=tmp_path)
+    shown = re.findall('base64,([^"]+)', (tmp_path / "search.html").read_text())
+    reds = [Image.open(io.BytesIO(base64.b64decode(each))).getpixel((300, 300))[0] for each in shown]
+    assert reds == pytest.approx([240, 120, 0], abs=5)

@@ -2,7 +2,11 @@
 
 import json
 import logging
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Self
 
@@ -13,7 +17,8 @@ from safetensors.numpy import save
 from sgp.data.graph_file import MAX_LINE, line_error
 from sgp.errors import SgpError
 from sgp.files import atomic
-from sgp.graph import Floats, Ints, SceneGraph, starts
+from sgp.graph import Floats, Ints, starts
+from sgp.graph_json import GraphLine, decode
 from sgp.progress import tqdm
 
 log = logging.getLogger(__name__)
@@ -57,46 +62,32 @@ class GraphIndex:
 
     @classmethod
     def build(cls, path: Path) -> Self:
-        label_ids: dict[str, int] = {}
-        predicate_ids: dict[str, int] = {}
-        offsets, box_starts = [], [0]
-        labels, label_scores = [np.empty(0, np.int32)], [np.empty(0, np.float32)]
-        relations, relation_scores = [np.empty((0, 3), np.int32)], [np.empty(0, np.float32)]
-        size = path.stat().st_size
-        bar = tqdm(desc="indexing", total=size, unit="B", unit_scale=True, leave=False, delay=1)
-        with path.open("rb") as file, bar:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), b""), 1):
-                bar.update(len(line))
-                if line.isspace():
-                    continue
-                try:
-                    if len(line) == MAX_LINE:
-                        raise SgpError(f"longer than the limit of {MAX_LINE:,} bytes")
-                    graph = SceneGraph.from_json(_text(line))
-                except SgpError as error:
-                    raise line_error(path, number, str(error)) from error
-                offsets.append(file.tell() - len(line))
-                labels.append(_ids((*graph.vocabulary.labels, ""), label_ids)[graph.labels])  # UNKNOWN is -1
-                label_scores.append(_scores(graph.label_scores, len(graph.labels)))
-                predicates = _ids(graph.vocabulary.predicates[1:], predicate_ids)[graph.relations[:, 2] - 1]
-                relations.append(
-                    np.column_stack([graph.relations[:, :2] + box_starts[-1], predicates]).astype(np.int32)
-                )
-                relation_scores.append(_scores(graph.relation_scores, len(predicates)))
-                box_starts.append(box_starts[-1] + len(graph.labels))
-        rows = np.concatenate(relations)
-        order = np.argsort(rows[:, 2], kind="stable")
+        label_ids: dict[str, int] = defaultdict(count().__next__)
+        predicate_ids: dict[str, int] = defaultdict(count().__next__)
+        offsets, box_starts = array("q"), array("q", [0])
+        labels, subjects, objects, predicates = (array("i") for _ in range(4))
+        label_scores, relation_scores = array("f"), array("f")
+        for offset, graph in _read(path):
+            offsets.append(offset)
+            subjects.extend([len(labels) + each.subject for each in graph.relations])
+            objects.extend([len(labels) + each.object for each in graph.relations])
+            predicates.extend([predicate_ids[each.predicate] for each in graph.relations])
+            relation_scores.extend([each.score for each in graph.relations])
+            labels.extend([label_ids[each.label or ""] for each in graph.entities])
+            label_scores.extend([1 if each.score is None else each.score for each in graph.entities])
+            box_starts.append(len(labels))
+        order = np.argsort(predicates, kind="stable")
         return cls(
             path,
             list(label_ids),
             list(predicate_ids),
-            np.array(offsets, np.int64),
-            np.array(box_starts, np.int64),
-            np.concatenate(labels),
-            np.concatenate(label_scores),
-            starts(np.bincount(rows[:, 2], minlength=len(predicate_ids))),
-            rows[order, :2],
-            np.concatenate(relation_scores)[order],
+            np.asarray(offsets),
+            np.asarray(box_starts),
+            np.asarray(labels),
+            np.asarray(label_scores),
+            starts(np.bincount(predicates)),
+            np.column_stack([subjects, objects])[order],
+            np.asarray(relation_scores)[order],
         )
 
     def graph_of(self, entities: Ints) -> Ints:
@@ -115,9 +106,22 @@ def _text(line: bytes) -> str:
     return line.decode("utf-8-sig", errors="replace")
 
 
-def _ids(names: tuple[str, ...], known: dict[str, int]) -> Ints:
-    return np.array([known.setdefault(name, len(known)) for name in names], np.int32)
-
-
-def _scores(scores: Floats | None, count: int) -> Floats:
-    return np.ones(count, np.float32) if scores is None else scores
+def _read(path: Path) -> Iterator[tuple[int, GraphLine]]:
+    """Each line's first byte, and its content."""
+    bar = tqdm(desc="indexing", total=path.stat().st_size, unit="B", unit_scale=True, leave=False, delay=1)
+    with path.open("rb") as file, bar:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), b""), 1):
+            bar.update(len(line))
+            if line.isspace():
+                continue
+            try:
+                if len(line) == MAX_LINE:
+                    raise SgpError(f"longer than the limit of {MAX_LINE:,} bytes")
+                graph = decode(_text(line))
+                assert isinstance(graph, GraphLine)
+                boxes = len(graph.entities)
+                if any(each.subject >= boxes or each.object >= boxes for each in graph.relations):
+                    raise SgpError(f"relations has an end that is not an index from 0 into the {boxes} entities")
+            except SgpError as error:
+                raise line_error(path, number, str(error)) from error
+            yield file.tell() - len(line), graph
