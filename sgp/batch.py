@@ -129,7 +129,8 @@ class Batch:
     features: Features | None = None
     baseline: Scores | None = None  # for context models
     maps: Tensor | None = None  # [G, D, h, w] the backbone's feature maps
-    label_logits: Tensor | None = None  # [N, C] a detector's evidence for each box's label
+    label_logits: Tensor | None = None  # [N, C] from the detector whose backbone the model shares
+    label_bias: Tensor | None = None  # [N, C] favours the labels that fit a closed-set detector's class
     box_scores: Tensor | None = None  # [N] a detector's confidence in each box; ranking multiplies it in
 
     @classmethod

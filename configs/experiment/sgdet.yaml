@@ -6,3 +6,6 @@ defaults:
 
 detector:
   source: auto
+
+trainer:
+  epochs: 10

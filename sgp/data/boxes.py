@@ -16,19 +16,19 @@ class Boxes:
 
     graphs: Graphs  # the labels may be UNKNOWN; the relations, if any, are what training learns
     scores: Floats | None = None  # [N] a detector's confidence in each box
-    label_logits: Floats | None = None  # [N, C] its evidence for the labels that it leaves UNKNOWN
+    label_bias: Floats | None = None  # [N, C] added to the label logits of the boxes that it leaves UNKNOWN
 
     @classmethod
-    def of(cls, vocabulary: Vocabulary, graphs: Sequence[SceneGraph], label_logits: Floats | None = None) -> Self:
+    def of(cls, vocabulary: Vocabulary, graphs: Sequence[SceneGraph], label_bias: Floats | None = None) -> Self:
         """From one graph an image, whose `label_scores` are its boxes' scores."""
         scores = [np.ones(len(each.boxes)) if each.label_scores is None else each.label_scores for each in graphs]
-        return cls(Graphs.of(vocabulary, graphs), np.concatenate([[], *scores], dtype=np.float32), label_logits)
+        return cls(Graphs.of(vocabulary, graphs), np.concatenate([[], *scores], dtype=np.float32), label_bias)
 
     @classmethod
     def joined(cls, parts: Sequence["Boxes"]) -> Self:
         """The images of one or more parts, in order."""
         graphs = [part.graph(index) for part in parts for index in range(len(part.graphs))]
-        logits = [part.label_logits for part in parts if part.label_logits is not None]
+        logits = [part.label_bias for part in parts if part.label_bias is not None]
         return cls.of(parts[0].graphs.vocabulary, graphs, np.concatenate(logits) if logits else None)
 
     def graph(self, index: int) -> SceneGraph:
@@ -37,5 +37,5 @@ class Boxes:
 
     def fingerprint(self) -> str:
         """Of all that a model sees of them."""
-        columns = self.graphs.box_starts, self.graphs.boxes, self.graphs.labels, self.label_logits
+        columns = self.graphs.box_starts, self.graphs.boxes, self.graphs.labels, self.label_bias
         return digest_arrays([column for column in columns if column is not None])

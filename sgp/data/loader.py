@@ -166,7 +166,7 @@ class Loader:
         first_pair, count = self.first_pair[images[pair_graph]], graphs.box_counts[images[pair_graph]]
         box_row, pair_row = graphs.box_starts[images[node_graph]] + box, first_pair + pair_position(i, j, count)
 
-        scores, logits = self.boxes.scores, self.boxes.label_logits
+        scores, logits = self.boxes.scores, self.boxes.label_bias
         batch = Batch(
             packing,
             boxes=_padded(graphs.boxes[box_row], nodes),
@@ -174,7 +174,7 @@ class Loader:
             labels=_padded(np.where(indices.given[node_graph], graphs.labels[box_row], UNKNOWN), nodes),
             pixels=self.files.pixels(images) if self.files else None,
             maps=None if self.cached.maps is None else self._take(self.cached.maps, images, len(images)),
-            label_logits=None if logits is None else _padded(logits[box_row].astype(np.float32), nodes),
+            label_bias=None if logits is None else _padded(logits[box_row].astype(np.float32), nodes),
             box_scores=None if scores is None else _padded(scores[box_row], nodes, 1),
         )
         if self.cached.features:

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 THRESHOLD = 0.8  # unless detector.threshold sets another
 MAX_ASPECT = 12  # a thinner image is stretched to this, or nothing of its shorter side would be left
-EVIDENCE = 12.0  # the logit of a label that fits the detected class, over one that does not
+EVIDENCE = 8.0  # the logit of a label that fits the detected class, over one that does not
 
 # What scene-graph data sets call COCO's classes, beside the class's own name.
 OTHER_NAMES = {

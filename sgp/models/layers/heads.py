@@ -13,7 +13,7 @@ from sgp.models.layers.frequency_bias import FrequencyBias
 from sgp.models.layers.geometry import BOX_GEOMETRY, PAIR_GEOMETRY, box_geometry, pair_geometry
 from sgp.models.layers.pair_linear import PairLinear
 
-DETECTOR_SHARE = 0.5  # of a label's log-probability, where a detector has evidence on it
+DETECTOR_SHARE = 0.85  # of a label's logit; a detector that starts from the label names is better than a new head
 
 
 class NoContext(nn.Module):
@@ -32,14 +32,14 @@ ContextLayer = Callable[[int, int], NoContext]  # from the widths of z_i and z_i
 
 
 def with_detector_evidence(batch: Batch, logits: Tensor) -> Tensor:
-    """Label logits [N, C], averaged with a detector's if the batch has any.
+    """Label logits [N, C], mixed with whatever the batch has from a detector.
 
     Call it outside training only. A detector is nearly always right on its own training images, so a classifier that
     was trained beside it would learn nothing.
     """
-    if batch.label_logits is None:
-        return logits
-    return logits.to(batch.label_logits.dtype).lerp(batch.label_logits, DETECTOR_SHARE)
+    if batch.label_logits is not None:
+        logits = logits.to(batch.label_logits.dtype).lerp(batch.label_logits, DETECTOR_SHARE)
+    return logits if batch.label_bias is None else logits + batch.label_bias
 
 
 class EntityHead(nn.Module):
