@@ -10,7 +10,7 @@ predictions: null  # or any model's graphs, in the graph format or Tang's custom
 task: null  # predcls, sgcls or sgdet; by default each one that the run was trained for
 boxes: null  # for task=sgdet: in place of the detector's; the graph format, COCO results or YOLO text
 split: test
-run_dir: null  # for the output; by default the run's own directory, or a folder in it for other than plain test figures
+run_dir: null  # for the output; by default the run's own directory, or a folder in it for other than plain test metrics
 compare: null  # another run, or an evaluation's directory: gives the difference with its paired interval
 debias: 0  # from 0 to 1: trades R for mR, by dividing each predicate's probability by its frequency to this power
 tde: false  # rank predicates by their total direct effect: what the image adds to what the labels alone suggest
@@ -33,8 +33,18 @@ hydra:
 
         sgp eval                                          the newest finished run, on its store's test split
         sgp eval checkpoint=RUN split=val compare=OTHER_RUN
-        sgp eval checkpoint=RUN task=sgdet [boxes=FILE.jsonl]
         sgp eval predictions=FILE.jsonl task=sgcls data.store=FILE.h5 run_dir=OUT
 
-      Keys and their values:
-      $CONFIG
+        checkpoint=RUN       a run directory; RUN/last.pt scores its latest weights, not its best
+        predictions=FILE     any model's graphs, in place of a run; it needs task= and data.store=
+        task=TASK            predcls, sgcls or sgdet; by default each that the run was trained for
+        split=test           or val, on which to choose settings
+        data.store=FILE.h5   by default the run's own
+        boxes=FILE           for sgdet: your own boxes, in place of the detector's
+        compare=RUN          add the difference from another run, with its paired interval
+        debias=0.5           trade R for mR, from 0 to 1; tde=true is another way
+        export=true          also write the predictions
+        report=false         leave out report.html
+        run_dir=DIR          for the output; by default the run's directory
+
+      Add `--cfg job` to a command to see every key and its value.

@@ -24,5 +24,4 @@ hydra:
                  relations [T, 3] (subject, object, predicate), relation_scores [T], triple_scores [T], best first
       Metadata:  labels, predicates and preprocessing (with S), each as JSON
 
-      All keys and their values:
-      $CONFIG
+      Add `--cfg job` to a command to see every key and its value.

@@ -34,11 +34,11 @@ hydra:
       It writes graphs.jsonl, a drawing of each graph, and index.html to browse them.
       If you have no run, use `sgp photos images=DIR`, which needs none.
 
+        checkpoint=RUN  a run directory, or a Hugging Face repository; by default the newest finished run
         min_score=0.2   leave out relations with a lower score
         frame_step=30   in a video, take every Nth frame
         drawings=none   much faster for many images; or jpg, png, svg, pdf
         masks=mrf       give each box a mask; masks=sam is better and slower
         resume=true     go on in a run_dir, with the images that have no graph yet
 
-      All keys and their values:
-      $CONFIG
+      Add `--cfg job` to a command to see every key and its value.

@@ -12,13 +12,19 @@ report: true  # write NAME.report.html beside the store
 hydra:
   help:
     template: |
-      sgp preprocess [key=value ...]: turn a data set into a store.
+      sgp preprocess data=FORMAT [key=value ...]: turn a data set into a store, the one file that training reads.
 
         sgp preprocess                                          download Visual Genome, write data/vg150.h5
         sgp preprocess data=coco data.root=DIR data.store=FILE.h5
         sgp preprocess data=label_studio data.root=EXPORT.json data.images=DIR data.test=0.2
 
-      Choices:
-      $APP_CONFIG_GROUPS
-      Keys and their values:
-      $CONFIG
+        data=FORMAT         label_studio, coco, gqa, psg, open_images, vrd, vg150, vg_raw; or shapes, which is generated
+        data.root=PATH      the annotations: a folder, or for label_studio its JSON export
+        data.images=DIR     the images, if they are not in data.root
+        data.store=FILE.h5  where to write; by default data/FORMAT.h5
+        data.test=0.2       cut this share of the images for test, if the data has no test split
+        data.force=true     go on even if most boxes must be clipped, or most relations dropped
+        seed=0              for the splits that are cut at random
+        report=false        leave out NAME.report.html, which shows samples of the data
+
+      Add `--cfg job` to a command to see every key and its value.

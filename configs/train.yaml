@@ -41,14 +41,22 @@ words:
 hydra:
   help:
     template: |
-      sgp train [key=value ...]: train a baseline or a context model.
+      sgp train [key=value ...]: train a relation model or a detector.
 
         sgp train                                               GPI Linguistic on VG150, and its baseline first
+        sgp train data.store=FILE.h5 experiment=sgdet           a detector and relations, for graphs from an image alone
         sgp train data.store=FILE.h5 model=baseline backbone=dinov2_small run_dir=BASE
         sgp train data.store=FILE.h5 model=gpi_plus baseline=BASE run_dir=RUN
-        sgp train run_dir=RUN resume=true
+
+        data.store=FILE.h5    what `sgp preprocess` wrote
+        run_dir=DIR           for the run; by default a new folder in runs/
+        resume=true           go on with the run in run_dir
+        init_from=RUN         fine-tune a trained run
+        baseline=RUN          the run that GPI, crf or topics refines; by default one is trained first
+        detector.source=RUN   train on this detector's boxes too, and carry it; auto trains one first
+        trainer.epochs=N      also trainer.batch_size, trainer.learning_rate and trainer.device
+        logger=none           without Weights & Biases, which otherwise logs offline until you log in
 
       Choices:
       $APP_CONFIG_GROUPS
-      Keys and their values:
-      $CONFIG
+      Add `--cfg job` to a command to see every key and its value.

@@ -63,6 +63,7 @@ class WrittenEvaluation:
     folder: Path
     files: list[str]
     tables: str
+    checkpoint: str | None  # None for a prediction file
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -174,4 +175,5 @@ def _finish(
             logger.table(f"{prefix}/per_predicate", columns, [[name, *row.values()] for name, row in rows.items()])
             logger.figures(f"{prefix}/examples", list(writer.examples[task].values()))
     files = ["metrics.json", "tables.md", "tables.tex", *["report.html"] * writer.report]
-    return WrittenEvaluation(writer.out, files + [f"{task}.jsonl" for task in writer.records if writer.export], tables)
+    files += [f"{task}.jsonl" for task in writer.records if writer.export]
+    return WrittenEvaluation(writer.out, files, tables, config["checkpoint"])

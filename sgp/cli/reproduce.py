@@ -9,5 +9,5 @@ from sgp.api.reproduce import reproduce
 def run(config: Config, overrides: Sequence[str]) -> None:
     if table := reproduce(config, overrides):
         print(f"{table.text}\nWrote in {table.folder}: table.md, table.tex, table.json, table.html")
-        if table.report:
-            print(f"Each row's first seed has a report, such as {table.report}")
+        report = f", or the report of a row's first seed, such as {table.report}" if table.report else ""
+        print(f"Next, open {table.folder / 'table.html'}{report}")
