@@ -137,8 +137,12 @@ def _with_backbone(job: Job, start: Run | None, chosen: Collection[str], runtime
     earlier = start and start.record.model.feature_backbone
     if earlier and earlier.has_own_weights and not backbone.has_own_weights and earlier.source == backbone.source:
         backbone = replace(backbone, fine_tuned=True)
-    backbone = replace(backbone, fp32=not runtime.uses_bf16(backbone))
-    return replace(job, model=replace(job.model, backbone=backbone))
+    return replace(job, model=replace(job.model, backbone=_in_precision(backbone, runtime)))
+
+
+def _in_precision(backbone: BackboneSettings, runtime: Runtime) -> BackboneSettings:
+    """With a note of the precision that this training runs it in, for evaluation and prediction to follow."""
+    return replace(backbone, fp32=not runtime.uses_bf16(backbone))
 
 
 def _with_detector(job: Job, runtime: Runtime) -> Job:
@@ -159,6 +163,9 @@ def _with_detector(job: Job, runtime: Runtime) -> Job:
     if carried and _weights(carried) == _weights(detector):
         return job
     its_run = _open(source) if is_run(Path(source)) else None
+    if its_run is None:
+        backbone = detector.backbone.settings = _in_precision(detector.backbone.settings, runtime)
+        detector.spec = replace(detector.spec, backbone=backbone)
     return replace(job, detector=detector, detector_run=its_run, model=replace(job.model, detector=detector.spec))
 
 

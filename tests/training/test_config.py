@@ -11,6 +11,7 @@ from hydra._internal.core_plugins import basic_launcher
 from packaging.specifiers import SpecifierSet
 
 from sgp.api.config import command_line, compose, flat, overrides_of
+from sgp.api.config_merge import for_default_part
 from tests.commands import ROOT, sgp
 from tests.training.stores import evaluate, train
 
@@ -126,3 +127,9 @@ def test_make_and_pip_refuse_the_same_pythons(tmp_path, minor):
     command = ["make", "-s", "-f", ROOT / "Makefile", f"PYTHON={python}", ".venv/.installed"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert ("passed" in done.stdout, f"3.11 to 3.13, not 3.{minor}" in done.stderr) == (supported, not supported)
+
+
+def test_a_default_baseline_inherits_the_fast_paths_unless_it_trains_its_backbone():
+    for backbone, inherits in ("dinov2_small", True), ("tiny", False):
+        config = compose("train", [f"backbone={backbone}", "trainer.cuda_graphs=true"])
+        assert for_default_part("baseline", config)["trainer"]["cuda_graphs"] == inherits

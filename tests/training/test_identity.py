@@ -195,3 +195,23 @@ def test_a_local_backbone_must_keep_its_weights_but_may_move(few):
     assert metrics_of(few / "after")["sgcls"] == metrics_of(few / "before")["sgcls"]
     sgp("train", "run_dir=local", "resume=true", "backbone.source=moved", "trainer.epochs=2")
     assert Run.open(few / "local").load_model().backbone.load()  # it remembers the copy
+
+
+def test_a_table_has_one_loss_and_scores_a_row_again_once_it_is_trained_further(few, monkeypatch):
+    """The row is a model of the user's own, which takes no baseline."""
+    monkeypatch.syspath_prepend(few)
+    (few / "row_models.py").write_text("from sgp.models.baseline import Baseline\nclass Mine(Baseline): pass")
+    (few / "mine/model").mkdir(parents=True)
+    model = "model: {name: mine, _target_: row_models.Mine}\nloss: {no_relation_weight: 0.9}"
+    (few / "mine/model/mine.yaml").write_text(f"# @package _global_\ndefaults: [baseline]\n{model}")
+    own = ["--config-dir=mine", "imports=[row_models]", "logger=none"]
+    table = ["reproduce", *own, "data.store=few.h5", "backbone=none", "rows=[mine]", "trainer.epochs=1", "report=false"]
+    sgp(*table, "run_dir=table")
+    row, baseline = (Run.open(few / f"table/{name}/seed-0") for name in ("mine", "baseline"))
+    assert row.config()["loss"] == baseline.config()["loss"]
+    before, model = metrics_of(row.path)["protocol"]["tasks"]["predcls"]["weights"], row.load_model()
+    row.save(
+        "best", {"model": {name: 2 * each if "weight" in name else each for name, each in model.state_dict().items()}}
+    )
+    assert sgp(*table, "run_dir=table").err.count("Skipped") == 1
+    assert metrics_of(row.path)["protocol"]["tasks"]["predcls"]["weights"] != before
