@@ -63,7 +63,7 @@ class Exporter:
 
         feed = self._feed(next(_noise_images()))
         example = tuple(map(torch.tensor, feed.values()))
-        log.info("Tracing %s; a pretrained backbone takes about a minute", self.run.model_name)
+        log.info("Tracing %s; a pretrained backbone takes a minute or two", self.run.model_name)
         try:
             with _quiet():
                 self.network(*example)  # what is cached on first use must not be made while tracing
