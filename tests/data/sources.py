@@ -29,7 +29,8 @@ def _defaults(source):
 
 def preprocess(source, root, *options):
     """The command's own work. Composing its configuration takes longer, so that is done once."""
-    run(plain(OmegaConf.merge(_defaults(source), OmegaConf.from_dotlist([f"data.root={root}", *options]))))
+    config = OmegaConf.merge(_defaults(source), OmegaConf.from_dotlist([f"data.root={root}", *options]))
+    run(plain(config, "preprocess", options))
     return Store.open(STORE.resolve())
 
 
