@@ -19,8 +19,8 @@ SAM = "facebook/sam-vit-base"
 SAM_BOXES = 16  # decoded at once
 MAX_SIDE = 64  # pixels; a larger box is reduced to this for the field
 MARGIN = 0.15  # of the box's side: the band around it that shows the background
-CENTRE_LOG_ODDS = 3.0  # that the box's centre is object
-ZERO_RADIUS = 0.9  # where the log-odds pass zero, in half-sides from the centre
+CENTRE_LOG_ODDS = 1.5  # that the box's centre is object
+ZERO_RADIUS = 1.1  # where the log-odds pass zero, in half-sides from the centre
 
 MaskMethod = Literal["none", "mrf", "sam"]
 Segmenter = Callable[[Image.Image, Floats], Iterator[Mask]]  # an RGB image and boxes [N, 4] to N masks [H, W]

@@ -19,11 +19,11 @@ from sgp.graph import Floats
 
 Mask = NDArray[np.bool_]
 
-BETA = 1.0
+BETA = 0.5
 CLASSES = 3  # Gaussians for the object, and as many for the background
 ROUNDS = 3  # of fitting the classes and cutting
 EM_STEPS = 3
-NOISE = 6.0  # a standard deviation, in L*u*v* units, that is added to every class
+NOISE = 12.0  # a standard deviation, in L*u*v* units, that is added to every class
 MAX_EVIDENCE = 20.0  # nats from one pixel's features
 WAVELENGTH = 4.0  # of the Gabor filters, in pixels
 CAPACITY_UNITS = 100  # to a nat: the flow solver takes integers

@@ -32,6 +32,7 @@ from tests.search.conftest import line
         ("person next to person", "person#1 next to person#2", {"street.jpg": 0.2}),
         ("person next to traffic light", "person next to traffic light", {"street.jpg": 0.3}),
         ("* * traffic light", "* * traffic light", {"street.jpg": 0.3}),
+        ("a man next to a woman", "person#1 next to person#2", {"street.jpg": 0.2}),
         ("person, helmet", "person, helmet", {"two.jpg": 1, "one.jpg": 0.5}),
         ("bike ride person", "bike riding person", {}),
     ],

@@ -11,7 +11,7 @@ from sgp.inference.search.tags import Tag, align, mentions, tokenize
 from tests.commands import sgp
 from tests.data.server import serving
 
-SYNONYMS = {"guy": "person", "bicycle": "bike"}
+SYNONYMS = {"bicycle": "bike"}
 
 
 def made_up_captions():
@@ -31,7 +31,7 @@ def made_up_captions():
 
 @pytest.fixture
 def search(graphs, monkeypatch):
-    """The command, with FACTUAL on a local server and an encoder that knows two synonyms."""
+    """The command, with FACTUAL on a local server and an encoder that knows one synonym."""
 
     def encode(names, encoder, remedy):
         meanings = [SYNONYMS.get(name, name) for name in names]
@@ -52,7 +52,7 @@ def test_a_sentence_is_parsed_mapped_and_searched_after_one_download(search):
     assert "Read as: person riding bike" in out and "2 of 4 graphs match" in out
     assert '"red" is ignored' in out and '"guy" is taken as "person"' in out
     assert "Read as: person next to traffic light" in search("a guy standing by a traffic light").out
-    assert len(search.server.requests) == 1
+    assert '"bicycle" is taken as "bike"' in out and len(search.server.requests) == 1
 
 
 def test_a_word_like_no_name_matches_nothing(search):

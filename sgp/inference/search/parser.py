@@ -50,6 +50,8 @@ class SentenceParser:
             if not (words := tokenize(caption.text)):
                 continue
             tags, spelled = align(words, caption.triples)
+            if not {subject for subject, _, _ in caption.triples} <= set(spelled.values()):
+                continue  # the graph renames a word, as "guy" to "person", and the tagger would learn to skip it
             sentences.append(features(words))
             all_tags.append(np.array(tags))
             for text, term in spelled.items():

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 MAX_WORDS = 60
-PARSER_VERSION = 1  # raise it when the same captions start to give another parser
+PARSER_VERSION = 2  # raise it when the same captions start to give another parser
+PEOPLE = label_names(["man", "woman", "guy", "lady", "boy", "girl", "child", "kid", "someone"])
 FACTUAL_BYTES = 3_700_000
 
 
@@ -48,7 +49,7 @@ def read_query(query: str, index: GraphIndex, settings: SentenceSettings) -> Rea
     if len(query.split()) > MAX_WORDS:
         raise SgpError(f"the query is past the limit of {MAX_WORDS} words")
     labels, predicates = label_names(index.label_names), predicate_names(index.predicate_names)
-    reading = Reading(read_pattern(query, labels, predicates), [])
+    reading = _with_people(Reading(read_pattern(query, labels, predicates), []), labels)
     if not reading.pattern.entities:
         raise SgpError("the query names nothing: try 'query=person ride *'")
     is_sentence = WILDCARD not in query and "#" not in query and len(query.split()) > 1
@@ -58,7 +59,7 @@ def read_query(query: str, index: GraphIndex, settings: SentenceSettings) -> Rea
         except SgpError as error:
             log.warning("The query is read as a pattern, since there is no sentence parser: %s", error)
         else:
-            reading = _read_sentence(query, parser, labels, predicates) or reading
+            reading = _with_people(_read_sentence(query, parser, labels, predicates) or reading, labels)
     return _with_nearest_names(reading, labels, predicates, settings)
 
 
@@ -96,6 +97,16 @@ def _read_sentence(query: str, parser: "SentenceParser", labels: Names, predicat
             entities[entity] = compound
     relations = [(subject, predicates.term(text), object_) for subject, text, object_ in parse.relations]
     return Reading(Pattern(entities, relations), notes) if entities else None
+
+
+def _with_people(reading: Reading, labels: Names) -> Reading:
+    """A word for a person that the graphs lack becomes "person". The vectors put "kid" nearer to "dog"."""
+    entities, notes, person = list(reading.pattern.entities), list(reading.notes), labels.term("person")
+    for entity, term in enumerate(entities):
+        if term.unknown and not person.unknown and not PEOPLE.term(term.text).unknown:
+            entities[entity] = person
+            notes.append(f'"{term.text}" is taken as "{person}"')
+    return Reading(replace(reading.pattern, entities=entities), notes)
 
 
 def _with_nearest_names(reading: Reading, labels: Names, predicates: Names, settings: SentenceSettings) -> Reading:
