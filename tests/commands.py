@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+from hydra._internal.hydra import Hydra
+
 from sgp.cli import main
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -33,6 +35,7 @@ def sgp(*arguments, check=True):
     out, err, status = io.StringIO(), io.StringIO(), 0
     with (
         mock.patch.object(sys, "argv", ["sgp", *map(str, arguments)]),
+        mock.patch.object(Hydra, "get_mode", return_value=None),  # it would compose the configuration a second time
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
     ):

@@ -102,7 +102,15 @@ class Recalls:
         """Two sparse [classes, G]: what was found, and what there was to find. A class is a predicate, or all rows."""
         ranked_list, average = FAMILIES[family]
         weight, where, total = self._averages[average]
-        return csr_array((weight * (self.ranks[:, ranked_list] < k).mean(0), where), total.shape), total
+        if (family, k) not in self._found:
+            found = weight * (self.ranks[:, ranked_list] < k).mean(0)
+            self._found[family, k] = csr_array((found, where), total.shape)
+        return self._found[family, k], total
+
+    @cached_property
+    def _found(self) -> dict[tuple[str, int], Any]:
+        """Kept, since every block of resamples needs them."""
+        return {}
 
     @cached_property
     def _averages(self) -> dict[str, tuple[Floats, tuple[Ints, Ints], Any]]:
