@@ -7,12 +7,12 @@ import torch
 from pydantic import ConfigDict, Field, with_config
 from torch import Tensor
 
-from sgp.detection.overlap import containment, iou
+from sgp.detection.overlap import containment
 from sgp.graph import MAX_BOXES
 from sgp.settings import Fraction
 
 MAX_SIDE = 2048
-SAME_BOX, NESTED = 0.8, 0.85  # an IoU, and the share of the smaller box that lies in the larger
+NESTED = 0.85  # the share of the smaller box that lies in the larger
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -63,13 +63,12 @@ def select_boxes(
     rows = nms(apart, torch.where(valid, scores, -1), settings.overlap)
     rows = rows[valid[rows]][: 3 * (settings.max_boxes or 0) + 10]
     if settings.overlap != 1:
-        rows = rows[~_repeats_a_better_box(boxes[rows], labels[rows])]
+        rows = rows[~_nested_with_a_better_box(boxes[rows], labels[rows])]
     return rows[: settings.max_boxes], boxes[rows[: settings.max_boxes]]
 
 
-def _repeats_a_better_box(boxes: Tensor, labels: Tensor) -> Tensor:
-    """[K] whether a box is a second name for a better one, or a part or a group of a better one with its label."""
+def _nested_with_a_better_box(boxes: Tensor, labels: Tensor) -> Tensor:
+    """[K] whether a box is a part of a better one with its label, or a group that holds one."""
     rank = torch.ones_like(labels).cumsum(0)
-    same_box = iou(boxes[:, None], boxes[None]) > SAME_BOX
     nested = (containment(boxes[:, None], boxes[None]) > NESTED) & (labels[:, None] == labels[None])
-    return ((same_box | nested) & (rank[None] < rank[:, None])).sum(1) > 0
+    return (nested & (rank[None] < rank[:, None])).sum(1) > 0

@@ -20,7 +20,7 @@ from sgp.data.loader import prefetch
 from sgp.data.sampling import BatchIndices
 from sgp.data.store import Store
 from sgp.detection.closed_set import ClosedSetDetector
-from sgp.detection.proposals import DEFAULTS, DetectorSettings, select_boxes
+from sgp.detection.proposals import DEFAULTS, NESTED, DetectorSettings, select_boxes
 from sgp.engine.features import SIZE_KEY, SplitInputs
 from sgp.engine.runs import RECORD, Run, RunRecord
 from sgp.engine.runtime import Runtime
@@ -135,6 +135,7 @@ class BoxFinder:
             digest_tensors(detector.state_dict()),
             asdict(self.settings),
             SCORE_POWER,
+            NESTED,
         )
         path = inputs.cache_path("boxes", digest(made_by, self.model.vocabulary.labels)).with_suffix(".npz")
         if boxes := runtime.on_main(lambda: _read_boxes(path, store.split(split))):

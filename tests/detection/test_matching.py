@@ -56,7 +56,7 @@ def test_a_detected_box_inherits_the_relations_of_a_true_box_with_its_label():
     assert matched.graphs[0].relations.tolist() == [[1, 0, 3], [4, 0, 3]]
 
 
-@pytest.mark.parametrize(("per_label", "expected"), [(True, [0, 2]), (False, [0])])
+@pytest.mark.parametrize(("per_label", "expected"), [(True, [0, 2, 5]), (False, [0])])
 def test_duplicates_parts_and_weak_boxes_are_dropped(per_label, expected):
     candidates = {
         "a person": ([-5.0, 0, 20, 20], 0.9, 0),
