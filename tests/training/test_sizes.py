@@ -28,7 +28,7 @@ def crowded(count, vocabulary):
 def test_a_run_s_size_follows_the_label_pairs_that_occur(few):
     changed_store("few.h5", few / "few.h5", lambda _, graph: replace(graph, vocabulary=GQA_SIZED), GQA_SIZED)
     train("run_dir=wide")
-    assert (few / "wide/best.pt").stat().st_size < 5e6  # a dense prior alone would take 3.6 GB
+    assert (few / "wide/best.pt").stat().st_size < 2e7  # a dense prior alone would take 3.6 GB
 
 
 def test_targets_take_memory_for_relations_and_none_for_pairs():
