@@ -9,7 +9,5 @@ data:
 trainer:
   epochs: 10
 
-rows: [frequency, crf, topics, lu, imp, graph_rcnn, motifs, transformer, vctree, penet,
-  gpi_no_attention, gpi_neighbor_attention, gpi_linguistic, gpi_plus]
 seeds: [0, 1, 2]
 report: false

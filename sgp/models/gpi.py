@@ -3,6 +3,7 @@
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from sgp.batch import Batch, Scores, log_probabilities
 from sgp.data.text.word_vectors import WordVectors
@@ -32,9 +33,10 @@ class SceneGraphPredictor(Model):
         layers: PositiveInt,
         steps: PositiveInt,
         dropout: Fraction,
+        centre_words: bool = False,
     ) -> None:
         super().__init__(parts)
-        self.steps = steps
+        self.steps, self.centre_words = steps, centre_words
         self.register_buffer("label_words", torch.zeros(self.num_labels, parts.word_width))
         self.register_buffer("predicate_words", torch.zeros(self.num_predicates, parts.word_width))
         node_width = self.num_labels + SPATIAL_FEATURES + parts.word_width
@@ -49,8 +51,8 @@ class SceneGraphPredictor(Model):
     def prepare(self, train: Graphs, words: WordVectors | None) -> None:
         super().prepare(train, words)
         if words is not None:
-            self.label_words.copy_(torch.from_numpy(words.labels))
-            self.predicate_words.copy_(torch.from_numpy(words.predicates))
+            for table, vectors in (self.label_words, words.labels), (self.predicate_words, words.predicates):
+                table.copy_(centred(torch.from_numpy(vectors)) if self.centre_words else torch.from_numpy(vectors))
 
     def forward(self, batch: Batch) -> Scores:
         assert batch.baseline is not None
@@ -100,6 +102,12 @@ class SceneGraphPredictor(Model):
         best = predicates == 1 + probabilities[:, 1:].argmax(1, keepdim=True)
         identity = torch.eye(self.num_predicates, dtype=probabilities.dtype, device=probabilities.device)
         return torch.cat([probabilities, probabilities * best], dim=1), torch.block_diag(identity, self.predicate_words)
+
+
+def centred(vectors: Tensor) -> Tensor:
+    """Word vectors [*, W] minus their mean, at length 1 again. A row of zeros, which means no vector, stays zero."""
+    has_vector = vectors.any(1, keepdim=True)
+    return normalize(vectors - vectors.sum(0) / has_vector.sum().clamp(min=1), dim=1) * has_vector
 
 
 def rho(width: int, layers: int, dropout: float, outputs: int) -> nn.Sequential:

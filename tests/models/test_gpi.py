@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -11,8 +13,9 @@ from sgp.data.loader import Loader
 from sgp.data.sampling import BatchIndices
 from sgp.graph import Graphs, Vocabulary
 from sgp.models.base import Parts
-from sgp.models.gpi import SceneGraphPredictor
+from sgp.models.gpi import SceneGraphPredictor, centred
 from sgp.models.gpi_layer import GPILayer
+from sgp.training.transfer import transfer
 from tests.models import made
 from tests.models.made import LOSS, WEIGHTS, example, gradients
 
@@ -66,3 +69,16 @@ def test_a_pair_with_several_predicates_trains_on_all_in_proportion():
         Loader(Boxes(Graphs.of(made.VOCABULARY, [scene]))).examples([BatchIndices(np.array([0]), np.array([True]))])
     )
     assert_close(targets.predicates, torch.tensor([[0, 2 / 3, 0, 1 / 3], [1, 0, 0, 0]]))
+
+
+def test_centred_word_vectors_lose_their_common_direction_and_keep_their_empty_rows():
+    vectors = centred(torch.tensor([[0.0, 0], [1, 0.1], [1, -0.1]]))
+    assert_close(vectors, torch.tensor([[0.0, 0], [0, 1], [0, -1]]))
+    assert_close(made.untrained("gpi_linguistic").predicate_words.norm(dim=1), torch.ones(4))
+
+
+def test_the_layout_head_of_gpi_plus_can_be_pretrained_without_pixels():
+    blind, model, (batch, _) = made.disturbed("gpi_plus", None), made.disturbed("gpi_plus"), example((4,))
+    transfer(blind, model)
+    labels = torch.tensor([0, 1, 2, 3])
+    assert_close(model.layout_head(batch, labels), blind.layout_head(replace(batch, features=None), labels))

@@ -1,0 +1,11 @@
+# @package _global_
+# sgp reproduce experiment=vrd: PredCls on VRD's annotations, without pixels.
+defaults:
+  - override /data: vrd
+  - override /backbone: none
+
+trainer:
+  epochs: 4
+
+rows: [frequency, lu, imp, graph_rcnn, motifs, transformer, vctree, penet, gpi_plus]
+report: false
