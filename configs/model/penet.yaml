@@ -7,6 +7,7 @@ model:
   label_width: 64
   dropout: 0.2
   prior_weight: 0.5  # of the frequency bias
+  prototype_weight: 0.02  # of its three further losses; at the authors' 1, they swamp the cross-entropy here
 
 trainer: {epochs: 20, batch_size: 16, learning_rate: 2.0e-3, weight_decay: 0.1, patience: 10}  # the baseline's
 loss: {no_relation_weight: 0.5}

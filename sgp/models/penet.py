@@ -38,15 +38,17 @@ class PENet(TwoStageModel):
         label_width: PositiveInt,
         dropout: Fraction,
         prior_weight: NonNegativeFloat,
+        prototype_weight: NonNegativeFloat,
     ) -> None:
         super().__init__(parts, label_width, prior_weight)
+        self.prototype_weight = prototype_weight
         self.register_buffer("predicate_words", torch.zeros(self.num_predicates, parts.word_width))
         self.predicate_embedding = nn.Parameter(torch.randn(self.num_predicates, label_width))
         self.word_embedding = nn.Linear(parts.word_width, label_width) if parts.word_width else None
         self.w_s, self.w_o, self.w_p = (mlp(label_width, width, width) for _ in range(3))
         self.subject, self.object = (Instance(self.box_encoder.width, width, dropout) for _ in range(2))
         self.relation = Instance(self.pair_encoder.width, width, dropout)
-        self.project = nn.Sequential(nn.ReLU(), nn.Dropout(dropout), mlp(width, width, width))
+        self.project = nn.Sequential(nn.ReLU(), mlp(width, width, width))
         self.log_scale = nn.Parameter(torch.tensor([-math.log(TAU)]))
 
     def prepare(self, train: Graphs, words: WordVectors | None) -> None:
@@ -63,7 +65,8 @@ class PENet(TwoStageModel):
         logits = normalize(r, dim=1) @ normalize(c, dim=1).T * self.log_scale.exp()
         if targets is None:
             return Outputs(entities, logits)
-        return Outputs(entities, logits, prototype_losses(r, c, targets.predicates))
+        terms = prototype_losses(r, c, targets.predicates)
+        return Outputs(entities, logits, {name: self.prototype_weight * term for name, term in terms.items()})
 
     def prototypes(self) -> Tensor:
         """c [R, D]"""

@@ -78,7 +78,12 @@ def test_centred_word_vectors_lose_their_common_direction_and_keep_their_empty_r
 
 
 def test_the_layout_head_of_gpi_plus_can_be_pretrained_without_pixels():
-    blind, model, (batch, _) = made.disturbed("gpi_plus", None), made.disturbed("gpi_plus"), example((4,))
+    specs = (made.spec_of("gpi_plus", backbone) for backbone in (None, made.TINY))
+    blind, model = (
+        replace(spec, settings=spec.settings | {"layout": True}).build(made.VOCABULARY).double().eval()
+        for spec in specs
+    )
     transfer(blind, model)
-    labels = torch.tensor([0, 1, 2, 3])
+    (batch, targets), labels, model.criterion = example((4,)), torch.tensor([0, 1, 2, 3]), LOSS
     assert_close(model.layout_head(batch, labels), blind.layout_head(replace(batch, features=None), labels))
+    assert model.loss(batch, targets).keys() == {"entities", "predicates", "layout"}
