@@ -10,7 +10,7 @@ boxes: null  # the graph format, COCO or Ultralytics results, or YOLO text; by d
 image_size: null  # [WIDTH,HEIGHT] in place of images=, for a run with backbone=none that is given boxes=
 run_dir: null  # for the output; by default a new folder in runs/
 resume: false  # go on in a run_dir that has graphs already, with the images that have none
-min_score: null  # weaker relations are left out; by default graphs.jsonl keeps all, and drawings those from 0.1
+min_score: null  # weaker relations are left out; by default graphs.jsonl keeps all, and drawings the stronger ones
 frame_step: 30  # a video gets a graph for every Nth frame
 debias: 0  # from 0 to 1: favours rare predicates, by dividing each one's probability by its frequency to this power
 tde: false  # rank predicates by their total direct effect: what the image adds to what the labels alone suggest

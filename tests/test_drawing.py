@@ -131,6 +131,11 @@ def test_weak_arrows_and_weak_boxes_are_left_out_unless_min_score_is_0():
         graph.draw(min_score=20)
 
 
+def test_an_unsure_graph_keeps_its_best_arrows():
+    graph = scene([0, 1, 2], [[0, 1, 2], [2, 0, 1]], relation_scores=np.array([0.06, 0.02]))
+    assert {"riding 0.06", "relations under min_score=0.03 left out"} <= set(texts(graph.draw().axes[1]))
+
+
 def test_arrows_are_marked_right_or_wrong():
     ax = Figure().subplots()
     draw_graph(ax, scene([0, 1, 2], [[0, 1, 2], [2, 0, 1]]), correct={(2, 0): False, (0, 1): True})

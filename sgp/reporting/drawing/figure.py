@@ -39,10 +39,11 @@ def draw(
     """The boxes on `image`, else on the graph's own, else on a blank frame, beside the graph in matching colours.
 
     A predicted graph shows its `top` relations by subject score x relation score x object score, one predicate a
-    pair; None shows as many as can be read. Those under `min_score` (by default MIN_SCORE) are left out, and the
+    pair; None shows as many as can be read. Those under `min_score` (MIN_SCORE, or half the best) are left out, and the
     others show their scores; 0 draws all of the `top`, without scores. An annotated graph is shown whole.
     """
-    min_score = MIN_SCORE if min_score is None else min_score
+    if min_score is None:  # a detector is less sure of some images than of others, and none should be left empty
+        min_score = min(MIN_SCORE, float(f"{graph.triple_scores().max(initial=0) / 2:.2g}") or MIN_SCORE)
     if not 0 <= min_score <= 1:
         raise SgpError(f"min_score={min_score}: a score is from 0 to 1")
     layout = arrange([graph], top=top, min_score=min_score)
