@@ -43,7 +43,7 @@ def luv(rgb: NDArray[np.uint8]) -> Floats:
 
 def gabor(lightness: Floats) -> Floats:
     """[H, W, 4] the magnitude of a Gabor filter's response at 0, 45, 90 and 135 degrees."""
-    y, x = np.indices(lightness.shape)
+    y, x = np.meshgrid(*map(np.arange, lightness.shape), indexing="ij")
     detail, angles = lightness - gaussian_filter(lightness, WAVELENGTH / 2), np.arange(4) * np.pi / 4
     waves = np.exp(2j * np.pi / WAVELENGTH * (x[..., None] * np.cos(angles) + y[..., None] * np.sin(angles)))
     return np.abs(gaussian_filter(detail[..., None] * waves, WAVELENGTH / 2, axes=(0, 1)))

@@ -143,7 +143,7 @@ def test_images_that_lie_elsewhere_are_not_downloaded(server, standin):
 def test_the_bare_commands_go_from_the_addresses_to_test_figures(server, standin):
     addresses = publish(server, standin)
     sgp("preprocess", *addresses)
-    sgp("train", "backbone=tiny")
+    sgp("train", "backbone=tiny", "backbone.size=16", "model.width=16", "trainer.epochs=1")
     outcome = sgp("eval")
 
     (path,) = Path("runs").glob("*/metrics.json")

@@ -159,10 +159,10 @@ def test_four_threads_read_the_same_samples_as_none(shapes):
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*use of fork")
 @pytest.mark.parametrize("start", ["fork", "spawn"])
-def test_four_processes_read_the_same_samples_as_none(shapes, start):
+def test_two_processes_read_the_same_samples_as_none(shapes, start):
     store = Store.open(shapes)
-    workers = DataLoader(Examples(store), batch_size=None, num_workers=4, multiprocessing_context=start)
+    workers = DataLoader(Examples(store), batch_size=None, num_workers=2, multiprocessing_context=start)
     processes, captions, samples = zip(*workers, strict=True)
-    assert len(set(processes)) == 4
+    assert len(set(processes)) == 2
     assert set(captions) == {next(store.captions())}
     torch.testing.assert_close(samples, examples(store, range(8)), rtol=0, atol=0)

@@ -83,8 +83,8 @@ def best_matches(index: GraphIndex, pattern: Pattern, min_score: float, top: int
     winners = np.flatnonzero(scores == best[graphs])
     winners = winners[np.unique(graphs[winners], return_index=True)[1]]
     shown = winners[np.argsort(-scores[winners], kind="stable")[:top]]
-    rows = zip(shown.tolist(), graphs[shown].tolist(), index.lines(graphs[shown]), strict=True)
-    return [_match(index, pattern, found, row, graph, line, scores[row]) for row, graph, line in rows], len(winners)
+    best_of = zip(shown.tolist(), graphs[shown].tolist(), index.lines(graphs[shown]), strict=True)
+    return [_match(index, pattern, found, row, graph, line, scores[row]) for row, graph, line in best_of], len(winners)
 
 
 def _mask(term: Term, names: Sequence[str]) -> np.ndarray:

@@ -58,6 +58,8 @@ class FrequencyBias(Prepared):
         candidates = pair_counts(train).ravel()
         pairs = np.flatnonzero(candidates)
         candidates, related = candidates[pairs], counts.tocsr()[pairs].sum(1)
+        by_subject: Floats
+        by_object: Floats
         if self.smoothing is None:
             m, unrelated = 1.0, candidates
             by_subject, by_object = np.eye(1, num_predicates).repeat(num_labels, 0), np.ones(self.shape)
@@ -112,10 +114,10 @@ class FrequencyBias(Prepared):
         for name, values in (buffers | derived).items():
             self.register_buffer(name, values.to(device), persistent=name in buffers)
 
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any, **kwargs: Any) -> None:
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
         """The buffers' lengths depend on the data, so they are taken from the checkpoint."""
-        self._set({name: state[prefix + name].cpu() for name in self.state_dict()})
-        super()._load_from_state_dict(state, prefix, *args, **kwargs)
+        self._set({name: state_dict[prefix + name].cpu() for name in self.state_dict()})
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
 def _backoff(counts: coo_array, num_labels: int, m: float) -> tuple[Floats, Floats]:
