@@ -1,4 +1,3 @@
-import gc
 import json
 import os
 from pathlib import Path
@@ -11,7 +10,6 @@ from tests.commands import SMALL, sgp
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 os.environ["OMP_NUM_THREADS"] = "1"
-gc.set_threshold(100_000, 20, 20)  # each full collection walks all of torch and transformers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -48,9 +48,9 @@ def load_detector(
     """A run's detector, or an open-vocabulary one prompted with the labels; None for a closed-set detector."""
     source = str(settings.source)
     if (Path(source) / RECORD).is_file():
-        if (detector := Run.open(Path(source)).load_model().detector) is None:
+        if (carried := Run.open(Path(source)).load_model().detector) is None:
             raise SgpError(f"detector.source={source} is a run without a detector: train one with model=detector")
-        return detector.requires_grad_(False)
+        return carried.requires_grad_(False)
     if hub.read_json(source, "config.json", settings.revision).get("model_type") not in hub.OWL_TYPES:
         return None
     backbone = BackboneConfig(

@@ -157,11 +157,11 @@ class SplitInputs:
 
     def _feature_shapes(self, backbone: Backbone) -> dict[str, tuple[int, ...]]:
         counts, width = self.boxes.graphs.box_counts, backbone.settings.width
-        return {"boxes": (counts.sum(), width), "unions": (counts @ (counts - 1) // 2, width)}
+        return {"boxes": (counts.sum(), width), "unions": (int(counts @ (counts - 1)) // 2, width)}
 
     def _score_shapes(self, baseline: Model) -> dict[str, tuple[int, ...]]:
         counts, tasks = self.boxes.graphs.box_counts, 1 if self.detected or baseline.backbone is None else 2
-        predicates = counts @ (counts - 1), tasks, baseline.num_predicates
+        predicates = int(counts @ (counts - 1)), tasks, baseline.num_predicates
         return {"entities": (counts.sum(), baseline.num_labels), "predicates": predicates}
 
     def _fits(self, shapes: Shapes) -> bool:

@@ -72,7 +72,9 @@ class Predictor:
         elif labels is not None:
             raise SgpError("labels need the boxes that they name")
         argument = None if image is None else ImageArgument(image)
-        (graph,) = self._pipeline([self._pipeline.prepare(argument and argument.decoded(), given)], debias, tde=tde)
+        (graph,) = self._pipeline(
+            [self._pipeline.prepare(argument.decoded() if argument else None, given)], debias, tde=tde
+        )
         return _finished(graph, argument, min_score)
 
     def predict_many(
