@@ -23,6 +23,13 @@ def samples():
     return Path(os.environ["SGP_SAMPLES"]).resolve()
 
 
+@pytest.fixture
+def short_reports(monkeypatch):
+    """Drawing its example images takes most of a report's time."""
+    monkeypatch.setattr("sgp.evaluation.examples.EXAMPLES", 1)
+    monkeypatch.setattr("sgp.evaluation.examples.WORST", 1)
+
+
 @pytest.fixture(scope="session")
 def shapes(tmp_path_factory):
     """The path of a small generated store."""

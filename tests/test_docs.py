@@ -17,6 +17,8 @@ import yaml
 
 from tests.commands import ROOT, sgp
 
+pytestmark = pytest.mark.usefixtures("short_reports")
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python|yaml)(?: title=(\S+))?\n(.*?)^```", re.DOTALL | re.MULTILINE)
 

@@ -140,7 +140,7 @@ def test_images_that_lie_elsewhere_are_not_downloaded(server, standin):
     assert Store.open(Path("data/vg150.h5")).image_paths("test")[0].is_relative_to(standin)
 
 
-def test_the_bare_commands_go_from_the_addresses_to_test_figures(server, standin):
+def test_the_bare_commands_go_from_the_addresses_to_test_metrics(server, standin, short_reports):
     addresses = publish(server, standin)
     sgp("preprocess", *addresses)
     sgp("train", "backbone=tiny", "backbone.size=16", "model.width=16", "trainer.epochs=1")

@@ -81,7 +81,7 @@ def test_another_vocabulary_is_refused(gpi_run, shapes, tmp_path):
     names = Store.open(shapes).vocabulary
     store = altered(shapes, tmp_path / "s.h5", vocabulary=Vocabulary(("yak", *names.labels[1:]), names.predicates))
     error = evaluate(f"checkpoint={gpi_run}", f"data.store={store}", out=tmp_path / "out", check=False).error
-    assert "another vocabulary" in error and "yak" in error
+    assert "outside the run's vocabulary" in error and "yak" in error
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -181,11 +181,10 @@ def test_sgdet_takes_boxes_from_the_detector_and_names_it(gpi_run, tmp_path):
     assert named.startswith(str(tmp_path)) and "max_boxes=3" in named
 
 
-def test_a_run_without_pixels_needs_labelled_boxes(shapes, tmp_path):
+def test_a_run_without_pixels_cannot_label_boxes_but_takes_labelled_ones(shapes, tmp_path):
     run = tmp_path / "run"
     sgp("train", f"data.store={shapes}", "model=frequency", "backbone=none", "logger=none", f"run_dir={run}")
-    for task in ("sgcls", "sgdet"):
-        assert "backbone=none" in evaluate(f"checkpoint={run}", f"task={task}", check=False).error
+    assert "backbone=none" in evaluate(f"checkpoint={run}", "task=sgcls", check=False).error
     boxes = write_graphs(tmp_path / "b.jsonl", Store.open(shapes).split("test"))
     evaluate(f"checkpoint={run}")
     evaluate(f"checkpoint={run}", "task=sgdet", f"boxes={boxes}")
