@@ -13,7 +13,7 @@ MAX_PREDICATES = 4  # on one arrow
 MAX_ENTITIES = 60  # entities without an arrow are added up to this total
 MAX_PREDICTED_ENTITIES = 20
 MAX_GUESSED_ENTITIES = 10  # the same where no label was given: a detector's weaker boxes only hide the image
-SURE_BOX = 0.5  # a box with this score is never left out as weak
+WEAK_BOX, SURE_BOX = 0.3, 0.5  # under the first score, a box without an arrow is clutter; from the second, never
 
 Pair = tuple[int, int]
 
@@ -48,7 +48,7 @@ def select(graph: SceneGraph, top: int | None, min_score: float = 0) -> Content:
     box_scores = np.ones(count) if graph.label_scores is None else graph.label_scores
     linked = {entity for pair in links for entity in pair}
     # Two boxes that score under the root of `min_score` could have no arrow between them.
-    min_box_score = min(min_score**0.5, SURE_BOX)
+    min_box_score = np.clip(min_score**0.5, WEAK_BOX, SURE_BOX) if min_score else 0
     order = np.argsort(-box_scores, kind="stable").tolist()
     unlinked = [entity for entity in order if entity not in linked and box_scores[entity] >= min_box_score]
     limit = MAX_GUESSED_ENTITIES if (box_scores < 1).all() else MAX_PREDICTED_ENTITIES
