@@ -107,6 +107,6 @@ def test_in_a_log_file_long_work_draws_no_bar_and_gives_one_early_estimate(monke
     monkeypatch.setattr(tqdm.std, "time", lambda: clock.seconds)
     monkeypatch.setattr(logging.getLogger("sgp"), "handlers", [])
     with caplog.at_level(logging.INFO, "sgp"):
-        for _ in progress.tqdm(range(721), "features"):
+        for _ in progress.tqdm(range(721), "features", mininterval=0.1):
             clock.seconds += 10
     assert caplog.messages == ["features: about 2 h 0 min to go"] and capsys.readouterr().err == ""
