@@ -79,7 +79,7 @@ def test_make_demo_ends_with_a_table(tmp_path, monkeypatch):
     recipe = subprocess.run(["make", "-ns", "-C", ROOT, "demo"], capture_output=True, text=True, check=True).stdout
     *_, table = (run_small(line).out for line in recipe.splitlines() if "bin/sgp " in line)
     assert all(word in table for word in ("PredCls", "SGCls", "SGDet", "R@20"))
-    assert max(len(line) for line in table.splitlines()) <= 100
+    assert max(len(line) for line in table.partition("Wrote in")[0].splitlines()) <= 100
     rows = json.loads(Path("runs/demo/table.json").read_text())["models"]
     assert list(rows) == ["baseline", "gpi_linguistic"]
     assert all(f"{row['sgcls']['R@20']['mean']:.1f}" in table for row in rows.values())

@@ -86,7 +86,7 @@ def _for_hydra(command: str, arguments: Sequence[str]) -> list[str]:
             changed.append(f"++{quoted(argument)}")
         else:
             changed.append(quoted(argument))
-    return changed
+    return sorted(changed, key=lambda argument: argument not in ("-m", "--multirun"))  # no key may follow it
 
 
 def _log_to_stderr() -> None:

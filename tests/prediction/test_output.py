@@ -50,9 +50,9 @@ def fill(images, image, count):
 def before_each_batch(action):
     original = Pipeline.__call__
 
-    def call(*arguments):
+    def call(*arguments, **options):
         action()
-        return original(*arguments)
+        return original(*arguments, **options)
 
     return mock.patch.object(Pipeline, "__call__", call)
 
