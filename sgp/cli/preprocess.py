@@ -19,5 +19,7 @@ def run(config: Config, overrides: Sequence[str]) -> None:
 def _next_command(store: Store) -> str:
     if "train" not in store.splits:
         return command_line("eval", {"checkpoint": "RUN", "data.store": store.path})
+    if store.images is not None and store.origin.source == "label_studio":
+        return command_line("train", {"data.store": store.path, "experiment": "sgdet"})
     backbone = "none" if store.images is None else "tiny" if store.origin.source == "shapes" else "dinov2_small"
     return command_line("train", {"data.store": store.path, "model": "baseline", "backbone": backbone})

@@ -96,7 +96,10 @@ def minimum_cut(log_odds: Floats, beta: float) -> Mask:
     tails = np.concatenate([first, second, np.where(gains > 0, source, pixels.ravel())])
     heads = np.concatenate([second, first, np.where(gains > 0, pixels.ravel(), sink)])
     capacities = np.concatenate([np.full(2 * len(first), 2 * beta), np.abs(gains)])
-    network = csr_array(((CAPACITY_UNITS * capacities).round().astype(np.int32), (tails, heads)), (count + 2,) * 2)
+    network = csr_array(
+        ((CAPACITY_UNITS * capacities).round().astype(np.int32), (tails.astype(np.int32), heads.astype(np.int32))),
+        (count + 2,) * 2,
+    )
     residual = (network - maximum_flow(network, source, sink).flow) > 0
     reached = np.zeros(count + 2, bool)
     reached[breadth_first_order(residual, source, return_predecessors=False)] = True

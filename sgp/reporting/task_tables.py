@@ -64,7 +64,7 @@ def _main(summary: TaskSummary) -> Table:
             f"(precision {best.precision:.1f}, recall {best.recall:.1f})."
         )
     if "zR@50" not in summary.metrics:
-        notes.append("No zR: there is no train split, or it has every triple.")
+        notes.append("No zero-shot recall (zR): no triple here is known to be absent from training.")
     if summary.missing or summary.empty:
         notes.append(f"Images scored 0: {summary.missing:,} missing, {summary.empty:,} with an empty graph.")
     cells = {name: f"{summary.metrics[name]:.1f} [{a:.1f}, {b:.1f}]" for name, (a, b) in summary.intervals.items()}

@@ -18,7 +18,9 @@ def write_detector(kind, folder):
     stages = {"embedding_size": 8, "hidden_sizes": [8, 8, 8, 8], "depths": [1] * 4, "layer_type": "basic"}
     if kind == "detr":
         backbone = transformers.ResNetConfig(**stages, out_features=["stage4"])
-        config = transformers.DetrConfig(backbone_config=backbone, use_timm_backbone=False, backbone=None, **small)
+        config = transformers.DetrConfig(
+            backbone_config=backbone, use_timm_backbone=False, use_pretrained_backbone=False, backbone=None, **small
+        )
         processor = transformers.DetrImageProcessor(size={"shortest_edge": 64, "longest_edge": 128})
     else:
         backbone = transformers.RTDetrResNetConfig(**stages, out_indices=[2, 3, 4])
