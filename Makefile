@@ -22,7 +22,7 @@ photos: $(READY) ## Scene graphs for the photographs in IMAGES=DIR, with no data
 	$(BIN)/sgp photos "images=$$IMAGES" $(ARGS)
 
 test: $(READY) ## Run the tests
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: $(READY) ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .

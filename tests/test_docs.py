@@ -30,6 +30,8 @@ def run_small(line):
         overrides += ["data.train=30", "data.val=6", "data.test=6"]
     if command in ("train", "reproduce"):
         overrides += ["trainer.epochs=1"]
+    if command == "reproduce":
+        overrides += ["report=false"]
     if command != "preprocess":
         overrides += ["logger=none"]
     return sgp(command, *overrides)
