@@ -46,7 +46,7 @@ def marked(name: str, source: Source) -> str:
 
 
 def signed(gap: Difference) -> str:
-    return f"{gap.difference:+.1f} [{gap.low:+.1f}, {gap.high:+.1f}]{'*' if gap.beyond_noise else ''}"
+    return f"{gap.difference:+z.1f} [{gap.low:+z.1f}, {gap.high:+z.1f}]{'*' if gap.beyond_noise else ''}"
 
 
 def _described(source: Source) -> str:
