@@ -168,8 +168,7 @@ class BoxFinder:
 
     def _from_maps(self, detector: Detector, inputs: SplitInputs, batches: Sequence[Ints]) -> Iterator[Boxes]:
         def candidates(batch: Batch) -> list[Tensor]:
-            maps = detector.backbone.feature_map(batch.pixels) if batch.maps is None else batch.maps
-            return [each.cpu() for each in detector.candidates(maps)]
+            return [each.cpu() for each in detector.candidates(detector.backbone.maps_of(batch))]
 
         load = inputs.image_loader(detector.backbone, cache_maps=True).batches
         for images, found in map_batches(

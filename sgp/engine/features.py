@@ -94,8 +94,7 @@ class SplitInputs:
         assert backbone is not None
 
         def extract(batch: Batch) -> tuple[Tensor, ...]:
-            maps = backbone.feature_map(batch.pixels) if batch.maps is None else batch.maps
-            features = pooled_features(model, replace(batch, maps=maps))
+            features = pooled_features(model, replace(batch, maps=backbone.maps_of(batch)))
             return features.boxes, features.unions[batch.packing.unordered_pairs()[0]]
 
         name = self._name("features", backbone.fingerprint(), detector and digest_tensors(detector.state_dict()))

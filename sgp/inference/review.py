@@ -141,7 +141,7 @@ def feature_maps(inputs: SplitInputs, backbone: Backbone, limit: int) -> Iterato
     """The map [D, H, W] of each of a split's first images, with its boxes as shares of its size."""
 
     def maps(batch: Batch) -> Floats:
-        return (backbone.feature_map(batch.pixels) if batch.maps is None else batch.maps).cpu().numpy()
+        return backbone.maps_of(batch).cpu().numpy()
 
     graphs, runtime = inputs.boxes.graphs, inputs.runtime
     load, sizes = inputs.image_loader(backbone, cache_maps=len(graphs) <= limit).batches, image_sizes_of(graphs)

@@ -25,8 +25,7 @@ def with_box_scores(batch: Batch, scores: Scores) -> Scores:
 def complete(model: Model, batch: Batch) -> Batch:
     """The batch with every input of `model` that it lacks."""
     if batch.features is None and model.backbone is not None and (batch.maps is not None or batch.pixels is not None):
-        if batch.maps is None:
-            batch = replace(batch, maps=model.backbone.feature_map(batch.pixels))
+        batch = replace(batch, maps=model.backbone.maps_of(batch))
         if not isinstance(model, Detector):
             batch = replace(batch, features=pooled_features(model, batch))
     if batch.label_logits is None and batch.features is not None and (detector := feature_detector(model)):

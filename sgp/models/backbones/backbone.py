@@ -78,9 +78,12 @@ class Backbone(nn.Module):
             maps = cells.transpose(1, 2).unflatten(2, maps.shape[2:])
         return maps if maps.requires_grad else as_cached(maps)
 
+    def maps_of(self, batch: Batch) -> Tensor:
+        """[G, D, h, w] the batch's feature maps, computed from its pixels if it has none."""
+        return self.feature_map(batch.pixels) if batch.maps is None else batch.maps
+
     def forward(self, batch: Batch) -> Features:
-        """From the batch's maps, or else from its pixels."""
-        maps = self.feature_map(batch.pixels) if batch.maps is None else batch.maps
+        maps = self.maps_of(batch)
         packing, boxes = batch.packing, batch.unit_boxes
         once, union_of_pair = packing.unordered_pairs()
         first, second = boxes[packing.subject[once]], boxes[packing.object[once]]
