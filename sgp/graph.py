@@ -331,3 +331,9 @@ def _short(values: Floats) -> list[Any]:
 def starts(counts: Sequence[int] | Ints) -> Ints:
     """[G + 1] where each run of rows begins, given the [G] lengths; the last entry is their sum."""
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+
+
+def expand(first: Ints, lengths: Ints) -> tuple[Ints, Ints]:
+    """Concatenate ranges of rows that begin at `first`. Returns each row's range, and the row."""
+    owner = np.repeat(np.arange(len(first)), lengths)
+    return owner, np.arange(len(owner)) + (first - starts(lengths)[:-1])[owner]

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from sgp.batch import pair_position, to_device
-from sgp.graph import Graphs, Ints, starts
+from sgp.graph import Graphs, Ints, expand, starts
 
 
 class PredicateTargets:
@@ -24,8 +24,7 @@ class PredicateTargets:
     def dense(self, pairs: Ints, rows: int, device: torch.device) -> Tensor:
         """[rows, R] soft targets for these pairs of the split, followed by zeros for padding."""
         first, last = self.pair.searchsorted(pairs, "left"), self.pair.searchsorted(pairs, "right")
-        row = np.repeat(np.arange(len(pairs)), last - first)
-        entry = np.arange(len(row)) + (first - starts(last - first)[:-1])[row]
+        row, entry = expand(first, last - first)
         unrelated = np.flatnonzero(first == last)
         cells = np.concatenate([row * self.num_predicates + self.predicate[entry], unrelated * self.num_predicates])
         values = np.concatenate([self.probability[entry], np.ones(len(unrelated), np.float32)])

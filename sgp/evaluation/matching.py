@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sgp.evaluation.ranking import TOP, Ranking
-from sgp.graph import Floats, Graphs, Ints, starts
+from sgp.graph import Floats, Graphs, Ints, expand, starts
 
 MIN_IOU = 0.5
 MISSED = np.iinfo(np.int16).max  # in place of a rank
@@ -93,12 +93,6 @@ def iou(first: Floats, second: Floats) -> Floats:
     shared = sides.clip(min=0).prod(-1)
     areas = sum((box[..., 2:] - box[..., :2] + 1).prod(-1) for box in (first, second))
     return shared / (areas - shared)
-
-
-def expand(first: Ints, lengths: Ints) -> tuple[Ints, Ints]:
-    """Concatenate ranges of rows that begin at `first`. Returns each row's range, and the row."""
-    owner = np.repeat(np.arange(len(first)), lengths)
-    return owner, np.arange(len(owner)) + (first - starts(lengths)[:-1])[owner]
 
 
 def _equal(left: Ints, right: Ints) -> tuple[Ints, Ints]:

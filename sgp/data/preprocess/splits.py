@@ -5,7 +5,7 @@ import numpy as np
 from sgp.data.preprocess.source import PreprocessStats
 from sgp.errors import SgpError
 from sgp.files import digest
-from sgp.graph import Graphs, Ints, starts
+from sgp.graph import Graphs, Ints, expand, starts
 
 MAX_VAL_IMAGES = 5_000
 
@@ -29,7 +29,7 @@ def take(graphs: Graphs, indices: Ints) -> Graphs:
 
 def run_rows(firsts: Ints, counts: Ints) -> Ints:
     """The rows `firsts[g]:firsts[g] + counts[g]` of every g, end to end."""
-    return np.repeat(firsts - starts(counts)[:-1], counts) + np.arange(counts.sum())
+    return expand(firsts, counts)[1]
 
 
 def cut_val(train: Graphs, stats: PreprocessStats, seed: int | None) -> dict[str, Graphs]:

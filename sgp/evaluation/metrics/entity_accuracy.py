@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from sgp.evaluation.matching import Matcher, expand
+from sgp.evaluation.matching import Matcher
 from sgp.evaluation.metrics.base import Benchmark, Metric
-from sgp.graph import UNKNOWN, Task
+from sgp.graph import UNKNOWN, Task, expand
 
 
 class EntityAccuracy(Metric):
