@@ -13,6 +13,7 @@ hydra:
         sgp reproduce data.store=FILE.h5 backbone=dinov2_small seeds=[0,1,2]
 
       rows=[...]    models or experiments to train, beside the baseline: ${rows}
+                    a row can have keys of its own: 'rows=["baseline loss=focal"]'
                     or paths: a run, a prediction file or an evaluation's directory, such as ./mine
       seeds=[...]   each has one baseline, which its rows share: ${seeds}
       split=...     the split that is scored: ${split}

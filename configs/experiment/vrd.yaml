@@ -5,7 +5,7 @@ defaults:
   - override /backbone: none
 
 trainer:
-  epochs: 4
+  epochs: 8
 
 rows: [frequency, lu, imp, graph_rcnn, motifs, transformer, vctree, penet, gpi_plus]
 report: false

@@ -1,6 +1,7 @@
 """`sgp reproduce`: train and score every row of a results table, over several seeds."""
 
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from sgp.api import config_merge
-from sgp.api.config import SEARCH_PATH, Config, compose, flat
+from sgp.api.config import SEARCH_PATH, Config, compose, flat, quoted
 from sgp.api.shared import import_modules, open_store
 from sgp.api.table_scoring import TableScorer, existing_rows, is_path
 from sgp.api.train import train
@@ -23,7 +24,7 @@ from sgp.evaluation.saved import Protocol
 from sgp.files import digest_tensors
 from sgp.graph import Task
 from sgp.models.base import Model
-from sgp.reporting.results_rows import row_key
+from sgp.reporting.results_rows import row_key, split_row
 from sgp.reporting.results_table import FILES, check_metrics, summary_folder, write_summary
 from sgp.settings import Debias, Seed, find_class, typed
 
@@ -106,7 +107,8 @@ def _train_rows(
         baseline = out / "baseline" / f"seed-{seed}"
         for row, shared in recipes.items():
             log.info("== %s, seed %d ==", row, seed)
-            path, recipe = out / row / f"seed-{seed}", [*shared, f"seed={seed}", "resume=true"]
+            path = out / re.sub(r"[^\w.=-]", "_", row) / f"seed-{seed}"
+            recipe = [*shared, f"seed={seed}", "resume=true"]
             job: Config = compose("train", recipe) | {"run_dir": str(path)}
             import_modules(job)
             if find_class(job["model"]["_target_"], Model, "model").builds_on != "backbone":
@@ -130,8 +132,12 @@ def _for_row(row: str, overrides: Sequence[str], table: Config) -> list[str]:
     """The overrides for one row, without the model settings that its model lacks.
 
     A row is an experiment file or, if there is none or the table is an experiment itself, a model. Rows that are
-    models take the table's loss weights, so that a difference between them is not one of losses.
+    models take the table's loss weights, so that a difference between them is not one of losses. A row's own
+    overrides come last.
     """
+    row, own = split_row(row)
+    if shared := [each for each in own if _is_shared(config_merge.key_of(each))]:
+        raise SgpError(f"rows: {shared[0]} cannot be set for one row")
     folders = [each for each in overrides if config_merge.key_of(each) == SEARCH_PATH]
     is_model, is_experiment = (_composes([*folders, f"{group}={row}"]) for group in ("model", "experiment"))
     if is_experiment and not is_model and "experiment" in config_merge.chosen_keys(overrides):
@@ -146,7 +152,14 @@ def _for_row(row: str, overrides: Sequence[str], table: Config) -> list[str]:
     ]
     keys = (config_merge.key_of(override) for override in overrides)
     kept = (each for each, key in zip(overrides, keys, strict=True) if key in known or not key.startswith("model."))
-    return [choice, *weights, *kept]
+    recipe = [choice, *weights, *kept, *map(quoted, own)]
+    if own:
+        compose("train", recipe)  # refuses a mistyped key
+    return recipe
+
+
+def _is_shared(key: str) -> bool:
+    return key in SET_BY_ROW or config_merge.under(key, (*OWN_KEYS, "data", "experiment"))
 
 
 def _composes(overrides: Sequence[str]) -> bool:

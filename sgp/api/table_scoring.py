@@ -15,7 +15,7 @@ from sgp.errors import SgpError
 from sgp.evaluation.saved import Protocol, load_evaluations
 from sgp.files import digest
 from sgp.graph import Task
-from sgp.reporting.results_rows import row_key
+from sgp.reporting.results_rows import row_key, split_row
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +93,8 @@ class TableScorer:
 
 def is_path(row: str) -> bool:
     """As against the name of a model or an experiment."""
-    return "/" in row or row.endswith((".jsonl", ".json"))
+    name, _ = split_row(row)
+    return "/" in name or name.endswith((".jsonl", ".json"))
 
 
 def existing_rows(rows: Sequence[str]) -> dict[str, list[Path]]:

@@ -1,5 +1,6 @@
 """A row of a results table: one method's evaluations over its seeds."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -32,6 +33,12 @@ MODEL_NAMES = {
 }
 
 
+def split_row(row: str) -> tuple[str, list[str]]:
+    """A row's name and its own overrides, as in "baseline loss=focal". Any other text is all name."""
+    name, *overrides = row.split() if re.fullmatch(r"\w+( +\+?[\w.]+=\S+)+", row) else [row]
+    return name, overrides
+
+
 def row_key(method: str, debias: float) -> str:
     """The name under which one method can be in a table at several values of `debias`."""
     return f"{method}, debias={debias:g}" if debias else method
@@ -62,8 +69,8 @@ class Row:
     @property
     def method(self) -> str:
         """As a paper names it, without `debias`."""
-        name = self.key.removesuffix(row_key("", self.protocol.debias))
-        return MODEL_NAMES.get(name, name)
+        name, overrides = split_row(self.key.removesuffix(row_key("", self.protocol.debias)))
+        return ", ".join([MODEL_NAMES.get(name, name), *overrides])
 
     @property
     def sources(self) -> list[Source]:

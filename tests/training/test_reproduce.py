@@ -6,6 +6,7 @@ import pytest
 
 from sgp.api.config import CONFIGS, compose
 from sgp.data.store import Store, write_store
+from sgp.engine.runs import Run
 from sgp.graph import Task
 from tests.commands import SMALL, sgp
 from tests.evaluation.commands import evaluate, metrics, write_graphs
@@ -60,6 +61,20 @@ def test_a_trained_row_is_scored_at_each_debias_once(shapes, tmp_path):
     assert sgp(*arguments).err.count("Skipped") == 2
 
 
+def test_a_row_has_keys_of_its_own_which_win_over_the_commands(shapes, tmp_path):
+    row = "baseline loss=focal model.width=8 trainer.monitor=predcls/mR@50"
+    arguments = ["reproduce", f"data.store={shapes}", "backbone=none", "trainer.epochs=1", *SMALL, "report=false"]
+    sgp(*arguments, f'rows=["{row}"]', f"run_dir={tmp_path}")
+    plain, own = (Run.open(path).config() for path in sorted(tmp_path.glob("*/seed-0")))
+    assert (plain["model"]["width"], own["model"]["width"]) == (32, 8)
+    assert "gamma" not in plain["loss"] and own["loss"]["gamma"] == 2
+    assert own["loss"]["no_relation_weight"] == plain["loss"]["no_relation_weight"]
+    assert own["trainer"]["monitor"] == "predcls/mR@50"
+    table = json.loads((tmp_path / "table.json").read_text())
+    assert table["baseline"] == "baseline" and table["models"][row]["predcls"]["R@50"]["minus_baseline"]
+    assert "Baseline, loss=focal, model.width=8" in (tmp_path / "table.md").read_text()
+
+
 def test_existing_runs_and_files_are_rows_and_nothing_is_trained(shapes, baseline_run, tmp_path):
     perfect = write_graphs(tmp_path / "theirs.jsonl", Store.open(shapes).split("test"))
     evaluate(f"checkpoint={baseline_run}", "task=sgcls", "export=true", out=tmp_path / "saved")
@@ -81,6 +96,8 @@ def test_existing_runs_and_files_are_rows_and_nothing_is_trained(shapes, baselin
     [
         ("rows=[gpi]", "gpi_plus"),
         ("seed=1", "seeds="),
+        ('rows=["lu model.widht=3"]', "did you mean width"),
+        ('rows=["lu data.store=other.h5"]', "cannot be set for one row"),
         ("seeds=[]", "seeds"),
         ("model.widht=3", "none of these"),
         ("metrics=[R@5]", "the choices are: R@20"),
