@@ -45,7 +45,7 @@ METHODS = {"filled box": filled_boxes, "field without its prior": partial(mrf_ma
 
 
 def measure(store: Store, split: str, images: int | None, sam_file: Path | None, methods: dict = METHODS) -> None:
-    """The intervals are paired with the filled box, over resamples of the images."""
+    """The intervals are paired with the field, over resamples of the images."""
     kept, sam = read_json(sam_file) if sam_file and sam_file.exists() else {}, cache(SamMasks)
     sums, spent, counts = {name: [] for name in methods}, dict.fromkeys(methods, 0.0), []
     examples = list(zip(store.split(split), store.image_paths(split), strict=True))[:images]
@@ -65,10 +65,10 @@ def measure(store: Store, split: str, images: int | None, sam_file: Path | None,
     print(f"{len(counts)} images, {sum(counts)} boxes")
     drawn = np.random.default_rng(0).integers(len(counts), size=(1000, len(counts)))
     for name, values in sums.items():
-        gains = np.subtract(values, sums["filled box"])[drawn].sum(1) / np.array(counts)[drawn].sum(1)
+        gains = np.subtract(sums["field"], values)[drawn].sum(1) / np.array(counts)[drawn].sum(1)
         low, high = np.percentile(gains, [2.5, 97.5])
         print(
-            f"{name:<26}{sum(values) / sum(counts):.3f}   over the box [{low:+.3f}, {high:+.3f}]"
+            f"{name:<26}{sum(values) / sum(counts):.3f}   the field's lead [{low:+.3f}, {high:+.3f}]"
             f"   {1000 * spent[name] / sum(counts):.0f} CPU ms a box"
         )
 
