@@ -13,7 +13,7 @@ split: test
 run_dir: null  # for the output; by default the run's own directory, or a folder in it for other than plain test metrics
 compare: null  # another run, or an evaluation's directory: gives the difference with its paired interval
 debias: 0  # from 0 to 1: trades R for mR, by dividing each predicate's probability by its frequency to this power
-tde: false  # rank predicates by their total direct effect: what the image adds to what the labels alone suggest
+tde: false  # rank predicates by their total direct effect (Tang et al., 2020); debias usually does better
 export: false  # write the predictions as TASK.jsonl
 report: true  # write report.html
 examples:  # what the report draws

@@ -13,7 +13,7 @@ resume: false  # go on in a run_dir that has graphs already, with the images tha
 min_score: null  # weaker relations are left out; by default graphs.jsonl keeps all, and drawings the stronger ones
 frame_step: 30  # a video gets a graph for every Nth frame
 debias: 0  # from 0 to 1: favours rare predicates, by dividing each one's probability by its frequency to this power
-tde: false  # rank predicates by their total direct effect: what the image adds to what the labels alone suggest
+tde: false  # rank predicates by their total direct effect (Tang et al., 2020); debias usually does better
 drawings: jpg  # jpg, png, svg, pdf or none
 top: 12  # relations in a drawing and in the gallery
 masks: none  # a mask for each box: mrf (quick and rough), sam (Segment Anything), or none

@@ -132,6 +132,7 @@ class Batch:
     label_logits: Tensor | None = None  # [N, C] from the detector whose backbone the model shares
     label_bias: Tensor | None = None  # [N, C] favours the labels that fit a closed-set detector's class
     box_scores: Tensor | None = None  # [N] a detector's confidence in each box; ranking multiplies it in
+    blank: bool = False  # the counterfactual of `tde`, for which the box and pair encoders give zeros
 
     @classmethod
     def of(cls, graphs: Sequence[SceneGraph], pixels: Tensor | None = None) -> Self:

@@ -58,7 +58,7 @@ class PENet(TwoStageModel):
 
     def second_stage(self, batch: Batch, inputs: Inputs, targets: Targets | None) -> Outputs:
         entities = self.entities(batch, inputs.label_logits)
-        t = self.box_encoder.embed(entities.argmax(1))
+        t = self.box_encoder.embed(entities.argmax(1)) * (not batch.blank)
         s = self.subject(self.w_s(t), inputs.x_i).index_select(0, batch.packing.subject)
         o = self.object(self.w_o(t), inputs.x_i).index_select(0, batch.packing.object)
         r, c = self.project(self.relation((s + o).relu() - (s - o).square(), inputs.x_ij)), self.prototypes()

@@ -9,8 +9,10 @@ from torch.testing import assert_close
 from sgp.api.config import compose
 from sgp.data.sampling import epoch_order, repeat_factors
 from sgp.graph import Graphs
+from sgp.models.layers.frequency_bias import FrequencyBias
+from sgp.models.layers.geometry import pair_geometry
 from sgp.models.losses import ClassCounts, Loss
-from sgp.models.tde import BLANK_BOX, total_direct_effect
+from sgp.models.tde import total_direct_effect
 from sgp.settings import call, find_class
 from tests.models import made
 
@@ -78,11 +80,26 @@ def test_without_resampling_an_epoch_has_every_image_once():
     assert sorted(epoch_order(long_tailed(), 0, np.random.default_rng(0))) == [*range(100)]
 
 
-@pytest.mark.parametrize("name", ["baseline", "motifs", "frequency"])
 @torch.no_grad()
-def test_tde_leaves_nothing_of_what_the_labels_alone_suggest(name):
+def test_tde_of_a_linear_model_is_its_visual_module_without_the_bias():
+    model, batch = made.disturbed("lu", None), made.batch_of([made.graph(4, np.random.default_rng(0))], None)
+    effect = total_direct_effect(model, batch, model(batch)).predicates[:, 1:]
+    visual = (pair_geometry(batch) @ model.visual.weight.T)[:, 1:]
+    assert_close(effect.log_softmax(1), visual.log_softmax(1))
+
+
+@pytest.mark.parametrize("name", ["baseline", "penet"])
+@torch.no_grad()
+def test_tde_cancels_the_frequency_bias_but_keeps_what_label_embeddings_say(name):
     model, scene = made.disturbed(name, None), made.graph(4, np.random.default_rng(0))
-    batch = made.batch_of([replace(scene, boxes=made.SIZE * np.array([BLANK_BOX] * 4, np.float32))], None)
-    plain = model(batch)
-    assert plain.predicates[:, 1:].std(1).max() > 0.01
-    assert total_direct_effect(model, batch, plain).predicates[:, 1:].std(1).max() < 1e-9
+    batches = [made.batch_of([replace(scene, labels=np.full(4, label))], None) for label in (0, 1)]
+    plain = [model(batch) for batch in batches]
+    effects = [total_direct_effect(model, *each).predicates[:, 1:] for each in zip(batches, plain, strict=True)]
+    assert not torch.allclose(*(effect.log_softmax(1) for effect in effects))
+
+    bias = next(layer for layer in model.modules() if isinstance(layer, FrequencyBias))
+    bias.by_subject *= torch.rand_like(bias.by_subject)
+    rebiased = model(batches[0])
+    assert not torch.allclose(rebiased.predicates, plain[0].predicates)
+    again = total_direct_effect(model, batches[0], rebiased).predicates[:, 1:]
+    assert_close(again.log_softmax(1), effects[0].log_softmax(1))

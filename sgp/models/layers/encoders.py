@@ -47,6 +47,8 @@ class BoxEncoder(LabelEncoder):
 
     def forward(self, batch: Batch, labels: Tensor) -> Tensor:
         """[N, self.width] for boxes with these labels [N], or label probabilities [N, C]."""
+        if batch.blank:
+            return batch.boxes.new_zeros(len(batch.boxes), self.width)
         columns = [self.embed(labels), box_geometry(batch)]
         if self.box_projection is not None and batch.features is not None:
             columns.append(self.box_projection(batch.features.boxes))
@@ -63,6 +65,8 @@ class PairEncoder(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """[P, self.width]"""
+        if batch.blank:
+            return batch.boxes.new_zeros(len(batch.packing.subject), self.width)
         if self.union_projection is None or batch.features is None:
             return pair_geometry(batch)
         return torch.cat([pair_geometry(batch), self.union_projection(batch.features.unions)], dim=1)
