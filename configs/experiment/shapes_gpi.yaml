@@ -7,7 +7,7 @@ defaults:
 trainer:
   epochs: 8
 
-rows: [gpi_linguistic]
+rows: [gpi_linguistic, gpi_linguistic model.centre_words=false]
 seeds: [0, 1, 2]
 task: sgcls
 report: false
