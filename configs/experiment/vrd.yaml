@@ -7,5 +7,5 @@ defaults:
 trainer:
   epochs: 8
 
-rows: [frequency, lu, imp, graph_rcnn, motifs, transformer, vctree, penet, gpi_plus]
+rows: [baseline trainer.epochs=20, frequency, lu, imp, graph_rcnn, motifs, transformer, vctree, penet, gpi_plus]
 report: false
