@@ -15,11 +15,11 @@ import sgp
 from benchmarks.pretend_cuda import ops, pretend_cuda, waits
 from sgp.batch import Batch
 from sgp.data.store import Store
-from sgp.engine.features import SplitInputs
-from sgp.engine.runtime import Runtime
 from sgp.evaluation.evaluator import Evaluator
 from sgp.models.backbones.backbone import Backbone
 from sgp.models.backbones.backbone_settings import BackboneSettings
+from sgp.runs.features import SplitInputs
+from sgp.runs.runtime import Runtime
 from sgp.training.cuda_graphs import GraphedStep
 from sgp.training.step import Step
 

@@ -17,14 +17,14 @@ from scipy.optimize import linear_sum_assignment
 
 from sgp.api.config import compose
 from sgp.api.review import backbone_of
+from sgp.apps.review import object_discovery
+from sgp.apps.review.findings import GROUPINGS, feature_maps
 from sgp.batch import image_sizes_of
 from sgp.data.store import Store
-from sgp.engine.features import SplitInputs
-from sgp.engine.runtime import Runtime
 from sgp.graph import Graphs, Ints
-from sgp.inference.review import GROUPINGS, feature_maps
-from sgp.models import object_discovery
 from sgp.models.counts import label_counts
+from sgp.runs.features import SplitInputs
+from sgp.runs.runtime import Runtime
 
 CLASSES, TYPICAL, SEEDS = 5, 20, 5
 

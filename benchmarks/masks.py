@@ -16,13 +16,13 @@ import numpy as np
 from PIL import Image
 from pycocotools import mask as coco_mask
 
+from sgp.apps.masks.mrf import Mask
+from sgp.apps.masks.segmenters import SamMasks, mrf_masks, run_length
 from sgp.data.images import load_image
 from sgp.data.readers import shapes
 from sgp.data.store import Store
 from sgp.files import read_json, write_json
 from sgp.graph import Floats, SceneGraph
-from sgp.inference.masks import SamMasks, mrf_masks, run_length
-from sgp.models.mrf import Mask
 from sgp.progress import tqdm
 
 

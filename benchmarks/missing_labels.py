@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse import csr_array
 
+from sgp.apps.review.noisy_or import NoisyOr
 from sgp.data.store import Store
 from sgp.models.counts import label_counts
-from sgp.models.noisy_or import NoisyOr
 
 SUGGESTIONS = 5
 

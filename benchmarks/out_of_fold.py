@@ -21,11 +21,11 @@ from torch import Tensor
 import sgp
 from sgp.api.config_merge import recipe
 from sgp.data.store import Store, write_store
-from sgp.engine.features import SplitInputs
-from sgp.engine.runs import Run
-from sgp.engine.runtime import Runtime
 from sgp.graph import Graphs
 from sgp.models.base import Model
+from sgp.runs.features import SplitInputs
+from sgp.runs.run import Run
+from sgp.runs.runtime import Runtime
 
 METRICS = ("recall", "sgcls/R@50", "predcls/R@50")
 

@@ -22,8 +22,8 @@ from benchmarks import counts, stages
 from benchmarks.stages import FAST_PATHS, Measures
 from sgp.api.config import compose
 from sgp.data.readers.vg_reference import COUNTS, ROWS
-from sgp.engine.runtime import Runtime
 from sgp.files import write_json
+from sgp.runs.runtime import Runtime
 
 GPI = "gpi_linguistic"
 VARIANTS = (GPI, "gpi_neighbor_attention", "gpi_no_attention")

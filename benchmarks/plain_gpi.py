@@ -13,8 +13,8 @@ from torch.nn.functional import linear, one_hot
 
 from sgp.batch import LOG_ZERO, Batch, Targets
 from sgp.graph import UNKNOWN
-from sgp.models.gpi import COUNT_SCALE, SceneGraphPredictor
 from sgp.models.gpi_layer import PairLinear
+from sgp.models.relations.gpi import COUNT_SCALE, SceneGraphPredictor
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from PIL import Image
 
 import sgp
 from sgp.data.images import load_image
-from sgp.engine.runs import Run
+from sgp.runs.run import Run
 
 ROOT = Path(__file__).resolve().parents[1]
 BATCH = 2  # what `sgp predict` takes on a CPU; the first batch warms up

@@ -15,13 +15,13 @@ from torch import Tensor
 from sgp.batch import Batch, Features, Scores, pair_position
 from sgp.data.sampling import BatchIndices, in_order
 from sgp.data.store import Store
-from sgp.engine.features import SplitInputs
-from sgp.engine.runs import Run
-from sgp.engine.runtime import Runtime
 from sgp.graph import Task
 from sgp.models.base import Model
 from sgp.models.inputs import predict
 from sgp.models.layers.padding import box_counts, sorting_rows
+from sgp.runs.features import SplitInputs
+from sgp.runs.run import Run
+from sgp.runs.runtime import Runtime
 
 NOTICEABLE = 0.01  # a change in a probability
 

@@ -22,8 +22,8 @@ import msgspec
 import numpy as np
 
 import sgp
+from sgp.apps.search.index import GraphIndex
 from sgp.graph_json import decode
-from sgp.inference.search.index import GraphIndex
 
 LABELS = ["person", "shirt", "table", "bike", "helmet", *(f"label{i}" for i in range(145))]
 PREDICATES = ["on", "wear", "has", "ride", *(f"predicate{i}" for i in range(46))]

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sgp.data.text.factual import read_captions
-from sgp.inference.search.parser import SentenceParser
+from sgp.apps.search.factual import read_captions
+from sgp.apps.search.parser import SentenceParser
 
 
 def main() -> None:

@@ -19,12 +19,12 @@ from scripts.make_standin import make_standin
 from sgp.api.config import compose
 from sgp.data.sampling import BatchIndices
 from sgp.data.store import Store
-from sgp.engine.features import SplitInputs
-from sgp.engine.runs import Run
-from sgp.engine.runtime import Runtime
 from sgp.models.backbones.backbone_settings import BackboneConfig
-from sgp.models.gpi import SceneGraphPredictor
+from sgp.models.relations.gpi import SceneGraphPredictor
 from sgp.models.spec import ModelSpec
+from sgp.runs.features import SplitInputs
+from sgp.runs.run import Run
+from sgp.runs.runtime import Runtime
 from sgp.training.cuda_graphs import EAGER_STEPS
 from sgp.training.loop import Trainer
 

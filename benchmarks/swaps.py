@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from sgp.api.config import compose
+from sgp.apps.review.findings import doubt, pair_probabilities, relation_probabilities
 from sgp.data.store import Store
-from sgp.engine.features import SplitInputs
-from sgp.engine.runs import Run
-from sgp.engine.runtime import Runtime
-from sgp.inference.review import doubt, pair_probabilities, relation_probabilities
+from sgp.runs.features import SplitInputs
+from sgp.runs.run import Run
+from sgp.runs.runtime import Runtime
 
 SWAPPED, CHECKED, DRAWS = 0.05, 0.1, 20
 RANKINGS = {"least probable": lambda as_given, swapped: -as_given, "doubt": doubt}

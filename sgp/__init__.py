@@ -18,11 +18,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from sgp.api.review import Review
+    from sgp.apps.predict.predictor import Predictor
+    from sgp.apps.search.results import SearchResults
     from sgp.data.store import Store
-    from sgp.engine.runs import Run
     from sgp.evaluation.graph_evaluator import GraphEvaluator as Evaluator
-    from sgp.inference.predictor import Predictor
-    from sgp.inference.search.results import SearchResults
+    from sgp.runs.run import Run
 
 __version__ = VERSION
 __all__ = [
@@ -42,7 +42,7 @@ __all__ = [
 # Imported on first use, as is everything below that needs torch, so that `import sgp` is quick.
 _LATE = {
     "Evaluator": ("sgp.evaluation.graph_evaluator", "GraphEvaluator"),
-    "Predictor": ("sgp.inference.predictor", "Predictor"),
+    "Predictor": ("sgp.apps.predict.predictor", "Predictor"),
 }
 
 
@@ -111,7 +111,7 @@ def load(
     settings of the detector that finds boxes where none are given, as in `{"max_boxes": 20}`. `backbone` is a folder
     with a copy of the run's pretrained backbone, for a machine without a network.
     """
-    from sgp.inference.predictor import Predictor
+    from sgp.apps.predict.predictor import Predictor
 
     return Predictor(Path(run).expanduser(), str(device), detector or {}, precision, backbone)
 

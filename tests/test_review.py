@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import sgp
+from sgp.apps.review import object_discovery
+from sgp.apps.review.findings import GROUPINGS
 from sgp.data.store import Origin, Store, write_store
 from sgp.graph import Graphs, SceneGraph, Vocabulary
-from sgp.inference.review import GROUPINGS
-from sgp.models import object_discovery
 from tests import commands
 
 VOCABULARY = Vocabulary.of(["man", "<b>hat", "=sea", "boat"], ["wear", "on"])

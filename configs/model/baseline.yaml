@@ -1,7 +1,7 @@
 # @package _global_
 model:
   name: baseline
-  _target_: sgp.models.baseline.Baseline
+  _target_: sgp.models.relations.baseline.Baseline
   width: 256
   label_width: 64
   dropout: 0.4

@@ -1,7 +1,7 @@
 # @package _global_
 model:
   name: detector
-  _target_: sgp.models.detector.Detector
+  _target_: sgp.models.detectors.token_detector.Detector
   width: 128  # of the layers that start from nothing; backbone=owlvit has none
   layers: 3  # dilated convolutions over the feature map
   matches: 3  # tokens that learn each true box; non-maximum suppression later keeps one

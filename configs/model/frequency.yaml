@@ -1,4 +1,4 @@
 # @package _global_
 model:
   name: frequency
-  _target_: sgp.models.frequency.Frequency
+  _target_: sgp.models.relations.frequency.Frequency

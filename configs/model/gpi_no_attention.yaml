@@ -2,7 +2,7 @@
 # The paper's sizes. Its optimiser and loss are the defaults in train.yaml.
 model:
   name: gpi_no_attention
-  _target_: sgp.models.gpi.SceneGraphPredictor
+  _target_: sgp.models.relations.gpi.SceneGraphPredictor
   attention: none
   width: 500
   layers: 3  # hidden ones, in each rho

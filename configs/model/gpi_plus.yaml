@@ -5,7 +5,7 @@ defaults:
 
 model:
   name: gpi_plus
-  _target_: sgp.models.gpi_plus.GPIPlus
+  _target_: sgp.models.relations.gpi_plus.GPIPlus
   context_width: 64  # of its GPI layers; 0 leaves them out
   layout: false  # a further relation head on labels and boxes alone, which can be pre-trained without images
   layout_rate: 1  # its share of the learning rate; lower it after pre-training

@@ -2,7 +2,7 @@
 # Yang et al. (2018). The published width is 512.
 model:
   name: graph_rcnn
-  _target_: sgp.models.graph_rcnn.GraphRCNN
+  _target_: sgp.models.relations.graph_rcnn.GraphRCNN
   width: 128
   label_width: 64
   dropout: 0.4

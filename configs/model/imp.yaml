@@ -2,7 +2,7 @@
 # Xu et al. (2017). The published width is 512.
 model:
   name: imp
-  _target_: sgp.models.imp.IterativeMessagePassing
+  _target_: sgp.models.relations.imp.IterativeMessagePassing
   width: 128
   label_width: 64
   dropout: 0.4

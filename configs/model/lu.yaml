@@ -2,7 +2,7 @@
 # Lu et al. (2016)
 model:
   name: lu
-  _target_: sgp.models.lu.LanguagePriors
+  _target_: sgp.models.relations.lu.LanguagePriors
   width: 64  # of the projected features and word vectors
   language: true  # false leaves the visual module alone
 

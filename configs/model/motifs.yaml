@@ -2,7 +2,7 @@
 # Zellers et al. (2018). The published width is 512.
 model:
   name: motifs
-  _target_: sgp.models.motifs.NeuralMotifs
+  _target_: sgp.models.relations.motifs.NeuralMotifs
   width: 128
   label_width: 64
   dropout: 0.4

@@ -2,7 +2,7 @@
 # Zheng et al. (2023). The published width is 2,048.
 model:
   name: penet
-  _target_: sgp.models.penet.PENet
+  _target_: sgp.models.relations.penet.PENet
   width: 128
   label_width: 64
   dropout: 0.2

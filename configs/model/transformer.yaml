@@ -2,7 +2,7 @@
 # From Tang's Scene Graph Benchmark. The published width is 512.
 model:
   name: transformer
-  _target_: sgp.models.transformer.Transformer
+  _target_: sgp.models.relations.transformer.Transformer
   width: 128
   label_width: 64
   dropout: 0.4

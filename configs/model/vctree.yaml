@@ -2,7 +2,7 @@
 # Tang et al. (2019). The published width is 512.
 model:
   name: vctree
-  _target_: sgp.models.vctree.VCTree
+  _target_: sgp.models.relations.vctree.VCTree
   width: 128
   label_width: 64
   dropout: 0.4

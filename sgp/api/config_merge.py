@@ -11,9 +11,9 @@ from copy import deepcopy
 from typing import Any
 
 from sgp.api.config import Config, assign, compose, flat
-from sgp.engine.runs import Run
-from sgp.engine.runtime import RUNTIME_SETTINGS
 from sgp.errors import SgpError
+from sgp.runs.run import Run
+from sgp.runs.runtime import RUNTIME_SETTINGS
 
 log = logging.getLogger(__name__)
 

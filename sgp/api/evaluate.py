@@ -16,10 +16,6 @@ from sgp.data.external.box_files import BoxFile
 from sgp.data.external.input_settings import InputSettings
 from sgp.data.store import Store
 from sgp.data.vocabularies import in_vocabulary
-from sgp.detection.proposals import DetectorSettings
-from sgp.engine.run_evaluator import EvalContext, RunEvaluator, evaluations_to_compare
-from sgp.engine.runs import Run, new_run_path, newest_finished_run
-from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
 from sgp.evaluation.destination import check_destination, evaluation_folder
 from sgp.evaluation.diagnostics import of_graphs
@@ -28,8 +24,12 @@ from sgp.evaluation.predictions import read_predictions
 from sgp.evaluation.saved import ANNOTATED_BOXES, Protocol, Source, per_predicate
 from sgp.files import read_json
 from sgp.graph import Task
+from sgp.models.detectors.proposals import DetectorSettings
 from sgp.progress import tqdm
 from sgp.reporting.evaluation_writer import EvaluationWriter
+from sgp.runs.run import Run, new_run_path, newest_finished_run
+from sgp.runs.run_evaluator import EvalContext, RunEvaluator, evaluations_to_compare
+from sgp.runs.runtime import Runtime
 from sgp.settings import Debias, UserPath, typed
 from sgp.training.logger import Logger, LoggerSettings
 

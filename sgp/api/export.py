@@ -5,12 +5,12 @@ from pathlib import Path
 
 from sgp.api.config import Config
 from sgp.api.shared import import_modules
-from sgp.detection.proposals import DetectorSettings
-from sgp.engine.runs import Run, new_run_path
+from sgp.apps.export.exporter import Exporter
 from sgp.errors import SgpError
 from sgp.files import writing
-from sgp.inference.export import Exporter
+from sgp.models.detectors.proposals import DetectorSettings
 from sgp.output_folder import ADVICE, OutputFolder
+from sgp.runs.run import Run, new_run_path
 from sgp.settings import Debias, UserPath, typed
 
 MODEL = "model.onnx"

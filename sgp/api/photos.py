@@ -14,8 +14,8 @@ from sgp.api.predict import WrittenGraphs, predict
 from sgp.api.preprocess import preprocess
 from sgp.api.train import train
 from sgp.data.download import Remote, fetch
-from sgp.engine.runs import RECORD, Run
 from sgp.errors import SgpError
+from sgp.runs.run import RECORD, Run
 from sgp.settings import UserPath, typed
 
 log = logging.getLogger(__name__)

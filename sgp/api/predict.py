@@ -11,19 +11,19 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from sgp.api.config import Config
 from sgp.api.shared import import_modules
+from sgp.apps.masks.segmenters import MaskMethod, load_segmenter
+from sgp.apps.predict.inputs import GRAPHS, OUTPUT, Input, find_inputs
+from sgp.apps.predict.job import predict_inputs
+from sgp.apps.predict.pipeline import ImageSize, MinScore, Pipeline
+from sgp.apps.predict.writer import PredictConfig, PredictionWriter
 from sgp.data.external import label_studio_tasks
 from sgp.data.external.box_files import BoxFile
 from sgp.data.external.input_settings import InputSettings
-from sgp.detection.proposals import DetectorSettings
-from sgp.engine.runs import Run, new_run_path, newest_finished_run
-from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
 from sgp.files import digest_tensors
-from sgp.inference.inputs import GRAPHS, OUTPUT, Input, find_inputs
-from sgp.inference.job import predict_inputs
-from sgp.inference.masks import MaskMethod, load_segmenter
-from sgp.inference.pipeline import ImageSize, MinScore, Pipeline
-from sgp.inference.writer import PredictConfig, PredictionWriter
+from sgp.models.detectors.proposals import DetectorSettings
+from sgp.runs.run import Run, new_run_path, newest_finished_run
+from sgp.runs.runtime import Runtime
 from sgp.settings import Debias, UserPath, typed
 
 log = logging.getLogger(__name__)

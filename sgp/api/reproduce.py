@@ -17,8 +17,6 @@ from sgp.api.shared import import_modules, open_store
 from sgp.api.table_scoring import TableScorer, existing_rows, is_path
 from sgp.api.train import train
 from sgp.data.store import Store
-from sgp.engine.runs import RECORD, RUNS, Run, holds_work
-from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
 from sgp.evaluation.saved import Protocol
 from sgp.files import digest_tensors
@@ -26,6 +24,8 @@ from sgp.graph import Task
 from sgp.models.base import Model
 from sgp.reporting.results_rows import row_key, split_row
 from sgp.reporting.results_table import FILES, check_metrics, summary_folder, write_summary
+from sgp.runs.run import RECORD, RUNS, Run, holds_work
+from sgp.runs.runtime import Runtime
 from sgp.settings import Debias, Seed, find_class, typed
 
 log = logging.getLogger(__name__)

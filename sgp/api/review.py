@@ -10,16 +10,16 @@ from pydantic import PositiveInt
 
 from sgp.api.config import Config, compose
 from sgp.api.shared import import_modules, open_store, store_of
+from sgp.apps.review.findings import DiscoverySettings, Finding, missing_labels, relation_findings, unannotated_objects
+from sgp.apps.review.writer import CSV, PAGE, write_review
 from sgp.data.store import Store
-from sgp.engine.runs import Run, new_run_path
-from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
 from sgp.graph import Task
-from sgp.inference.review import DiscoverySettings, Finding, missing_labels, relation_findings, unannotated_objects
-from sgp.inference.review_writer import CSV, PAGE, write_review
 from sgp.models.backbones.backbone import Backbone
 from sgp.models.backbones.backbone_settings import BackboneConfig
 from sgp.reporting.listing import Listing
+from sgp.runs.run import Run, new_run_path
+from sgp.runs.runtime import Runtime
 from sgp.settings import Seed, UserPath, call, typed
 
 log = logging.getLogger(__name__)

@@ -7,12 +7,12 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from sgp.api.config import Config
+from sgp.apps.search.index import GraphIndex
+from sgp.apps.search.matching import best_matches
+from sgp.apps.search.query import SentenceSettings, read_query
+from sgp.apps.search.results import SearchResults
 from sgp.errors import SgpError
 from sgp.files import read_json
-from sgp.inference.search.index import GraphIndex
-from sgp.inference.search.matching import best_matches
-from sgp.inference.search.query import SentenceSettings, read_query
-from sgp.inference.search.results import SearchResults
 from sgp.settings import UserPath, typed
 
 
@@ -37,7 +37,7 @@ def search(config: Config) -> SearchResults:
     matches, total = best_matches(index, reading.pattern, settings.min_score, settings.top)
     results = SearchResults(settings.query, str(reading.pattern), reading.notes, matches, total, len(index.offsets))
     if settings.run_dir:
-        from sgp.inference.search.writer import write_results  # slow to import
+        from sgp.apps.search.writer import write_results  # slow to import
 
         write_results(results, settings.run_dir, settings.images or _predicted_images(path.parent))
     return results

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from sgp.api.config import Config
 from sgp.data.store import Store
-from sgp.engine.runs import Run
 from sgp.errors import SgpError
 from sgp.output_folder import refuse_link
+from sgp.runs.run import Run
 from sgp.settings import UserPath, typed
 
 

@@ -9,13 +9,13 @@ from sgp.api import config_merge
 from sgp.api.config import Config, compose
 from sgp.api.evaluate import evaluate
 from sgp.data.store import Store
-from sgp.engine.run_evaluator import can_score, weights_digest
-from sgp.engine.runs import Run, is_run
 from sgp.errors import SgpError
 from sgp.evaluation.saved import Protocol, load_evaluations
 from sgp.files import digest
 from sgp.graph import Task
 from sgp.reporting.results_rows import row_key, split_row
+from sgp.runs.run import Run, is_run
+from sgp.runs.run_evaluator import can_score, weights_digest
 
 log = logging.getLogger(__name__)
 

@@ -15,16 +15,16 @@ from sgp.api.shared import check_cache, import_modules, open_store
 from sgp.data import cache, hub
 from sgp.data.provenance import images_digest
 from sgp.data.text.word_vectors import WordSettings
-from sgp.detection.proposals import DetectorSettings
-from sgp.engine.detectors import load_detector
-from sgp.engine.runs import RECORD, Run, is_run, known_runs, new_run_path
-from sgp.engine.runtime import RUNTIME_SETTINGS, Runtime
 from sgp.errors import SgpError
 from sgp.files import digest, digest_tensors
 from sgp.models.backbones.backbone_settings import BackboneConfig, BackboneSettings
-from sgp.models.detector import Detector
+from sgp.models.detectors.proposals import DetectorSettings
+from sgp.models.detectors.token_detector import Detector
 from sgp.models.losses import Loss
 from sgp.models.spec import ModelSpec
+from sgp.runs.detectors import load_detector
+from sgp.runs.run import RECORD, Run, is_run, known_runs, new_run_path
+from sgp.runs.runtime import RUNTIME_SETTINGS, Runtime
 from sgp.settings import Seed, call, checked, find_class, typed
 from sgp.training.job import Job, check_settings, check_unused, fit
 from sgp.training.logger import LoggerSettings

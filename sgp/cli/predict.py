@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from sgp.api.config import Config, command_line
 from sgp.api.predict import WrittenGraphs, predict
+from sgp.apps.predict.inputs import PAGE
 from sgp.errors import SgpError, first_few
-from sgp.inference.inputs import PAGE
 
 
 def run(config: Config, overrides: Sequence[str]) -> None:

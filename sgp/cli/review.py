@@ -6,7 +6,7 @@ from typing import get_args
 
 from sgp.api.config import Config
 from sgp.api.review import review
-from sgp.inference.review import Check
+from sgp.apps.review.findings import Check
 
 
 def run(config: Config, overrides: Sequence[str]) -> None:

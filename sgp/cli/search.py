@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sgp.api.config import Config
 from sgp.api.search import search
-from sgp.inference.search.results import CSV, PAGE
+from sgp.apps.search.results import CSV, PAGE
 
 
 def run(config: Config, overrides: Sequence[str]) -> None:

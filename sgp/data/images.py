@@ -23,9 +23,14 @@ TURNS = {  # what sets an image upright, by its EXIF orientation
 }
 
 
-def load_image(path: Path | BinaryIO, *, upright: bool) -> Image.Image:
-    """An RGB image. `upright` applies the file's EXIF rotation."""
+def load_image(path: Path | BinaryIO, *, upright: bool, at_least: int | None = None) -> Image.Image:
+    """An RGB image. `upright` applies the file's EXIF rotation.
+
+    Given `at_least`, a large JPEG is reduced as it is decoded, but neither side to fewer pixels than that.
+    """
     with _opened(path) as image:
+        if at_least:
+            image.draft(None, (at_least, at_least))
         return _upright(image) if upright else to_rgb(image)
 
 

@@ -16,7 +16,7 @@ from sgp.models.layers.prepared import Prepared
 from sgp.models.losses import Loss
 
 if TYPE_CHECKING:
-    from sgp.models.detector import Detector
+    from sgp.models.detectors.token_detector import Detector
     from sgp.models.spec import ModelSpec
 
 

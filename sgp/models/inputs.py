@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from sgp.batch import LOG_ZERO, Batch, Features, Scores, as_cached
 from sgp.models.base import Model
-from sgp.models.detector import Detector
+from sgp.models.detectors.token_detector import Detector
 
 
 def predict(model: Model, batch: Batch) -> Scores:

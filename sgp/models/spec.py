@@ -8,7 +8,7 @@ from sgp.graph import Task, Vocabulary
 from sgp.models.backbones.backbone import Backbone
 from sgp.models.backbones.backbone_settings import BackboneSettings
 from sgp.models.base import Model, Parts
-from sgp.models.detector import Detector
+from sgp.models.detectors.token_detector import Detector
 from sgp.settings import call, find_class
 
 MAX_LABELS = 10_000  # counts of label pairs are a dense [C, C] table

@@ -15,18 +15,18 @@ from sgp.data.loader import Loader
 from sgp.data.provenance import image_keys, leak_warnings
 from sgp.data.store import Store
 from sgp.data.text.word_vectors import WordSettings, word_vectors
-from sgp.detection.matcher import with_true_relations
-from sgp.detection.proposals import DetectorSettings
-from sgp.engine.detectors import BoxFinder
-from sgp.engine.features import SplitInputs, check_vocabulary
-from sgp.engine.runs import CONFIG, FILES, LOG, OWL_VIT, RECORD, Run, RunRecord, holds_work, run_folder
-from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
 from sgp.graph import Task
 from sgp.models.base import Model
-from sgp.models.detector import Detector
+from sgp.models.detectors.matcher import with_true_relations
+from sgp.models.detectors.proposals import DetectorSettings
+from sgp.models.detectors.token_detector import Detector
 from sgp.models.losses import ClassCounts, Loss
 from sgp.models.spec import ModelSpec
+from sgp.runs.detectors import BoxFinder
+from sgp.runs.features import SplitInputs, check_vocabulary
+from sgp.runs.run import CONFIG, FILES, LOG, OWL_VIT, RECORD, Run, RunRecord, holds_work, run_folder
+from sgp.runs.runtime import Runtime
 from sgp.training.logger import Logger, LoggerSettings, TrainingLog
 from sgp.training.loop import Trainer
 from sgp.training.trainer_settings import OptimizerSettings, TrainerSettings

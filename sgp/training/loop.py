@@ -16,12 +16,12 @@ from torch import Tensor
 from sgp.batch import Batch, Targets
 from sgp.data.loader import Loader
 from sgp.data.sampling import BatchIndices, epoch_order, sample_boxes
-from sgp.engine.runs import Run
-from sgp.engine.runtime import Runtime, out_of_memory_advice
 from sgp.errors import SgpError
 from sgp.graph import MAX_BOXES, Task
 from sgp.models.base import Model
 from sgp.progress import tqdm
+from sgp.runs.run import Run
+from sgp.runs.runtime import Runtime, out_of_memory_advice
 from sgp.training.cuda_graphs import GraphedStep
 from sgp.training.logger import TrainingLog
 from sgp.training.step import Step

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from sgp.batch import Batch, Targets
-from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
 from sgp.models.base import Model
 from sgp.models.inputs import complete
+from sgp.runs.runtime import Runtime
 from sgp.training.trainer_settings import OptimizerSettings, TrainerSettings
 
 MAX_SHAPES = 64  # that are compiled

@@ -10,8 +10,6 @@ from sgp.batch import Batch, Scores, Targets
 from sgp.data.loader import Loader
 from sgp.data.sampling import in_order
 from sgp.data.store import Store
-from sgp.engine.runtime import Runtime
-from sgp.engine.scoring import map_batches
 from sgp.errors import SgpError
 from sgp.evaluation.evaluator import Evaluator, metric_names
 from sgp.evaluation.metrics.open_images import predicates_per_pair
@@ -19,6 +17,8 @@ from sgp.evaluation.ranking import Ranking, rank
 from sgp.graph import Task
 from sgp.models.base import Model
 from sgp.models.inputs import predict
+from sgp.runs.runtime import Runtime
+from sgp.runs.scoring import map_batches
 
 RECALLS = [f"{constraint}R@{k}" for constraint in ("", "ng-") for k in (20, 50, 100)]
 SUMMARIES = ("recall_and_ap", "recall", "loss")

@@ -12,10 +12,10 @@ from torch.testing import assert_close
 import sgp as package
 from sgp.data.graph_file import read_graphs
 from sgp.data.store import Store
-from sgp.detection.proposals import DetectorSettings
-from sgp.engine.detectors import load_detector
-from sgp.engine.runs import OWL_VIT, Run
 from sgp.models.backbones.backbone import Backbone
+from sgp.models.detectors.proposals import DetectorSettings
+from sgp.runs.detectors import load_detector
+from sgp.runs.run import OWL_VIT, Run
 from tests.commands import ROOT, SMALL, sgp
 from tests.detection.conftest import write_owl
 from tests.training.run_files import log_of, record_of

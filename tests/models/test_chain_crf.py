@@ -3,7 +3,7 @@ from itertools import pairwise, product
 import numpy as np
 import pytest
 
-from sgp.models.chain_crf import ChainCRF, forward, marginals, viterbi
+from sgp.apps.search.chain_crf import ChainCRF, forward, marginals, viterbi
 
 
 @pytest.mark.parametrize("length", [1, 2, 5])

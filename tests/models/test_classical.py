@@ -12,8 +12,8 @@ from torch.testing import assert_close
 
 from sgp.batch import Scores
 from sgp.models.inputs import predict
-from sgp.models.plsa import em
-from sgp.models.topics import LEAST
+from sgp.models.relations.plsa import em
+from sgp.models.relations.topics import LEAST
 from tests.models import made
 
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 from PIL import Image
 
-from sgp.detection.closed_set import ClosedSetDetector
-from sgp.detection.proposals import DetectorSettings
+from sgp.models.detectors.closed_set import ClosedSetDetector
+from sgp.models.detectors.proposals import DetectorSettings
 from tests.models.made import VOCABULARY
 
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from sgp.batch import map_tensors, pair_position, to_device
-from sgp.engine.runs import Run, RunRecord
 from sgp.models.tde import total_direct_effect
+from sgp.runs.run import Run, RunRecord
 from tests.models import made
 
 pytestmark = pytest.mark.parametrize("name", made.MODELS)

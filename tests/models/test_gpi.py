@@ -13,8 +13,8 @@ from sgp.data.loader import Loader
 from sgp.data.sampling import BatchIndices
 from sgp.graph import Graphs, Vocabulary
 from sgp.models.base import Parts
-from sgp.models.gpi import SceneGraphPredictor, centred
 from sgp.models.gpi_layer import GPILayer
+from sgp.models.relations.gpi import SceneGraphPredictor, centred
 from sgp.training.transfer import transfer
 from tests.models import made
 from tests.models.made import LOSS, WEIGHTS, example, gradients

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 
-from sgp.models import mrf
+from sgp.apps.masks import mrf
 
 
 @pytest.mark.parametrize("beta", [0, 0.3, 1.0])

@@ -1,7 +1,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from sgp.models.noisy_or import NoisyOr
+from sgp.apps.review.noisy_or import NoisyOr
 
 
 def test_probabilities_follow_the_noisy_or():

@@ -12,10 +12,10 @@ from torch.testing import assert_close
 from benchmarks.renumbering import changes
 from sgp.batch import LOG_ZERO, Packing
 from sgp.errors import SgpError
-from sgp.models.graph_rcnn import top_pairs
 from sgp.models.layers.recurrent import BiLSTM, BiTreeLSTM
-from sgp.models.penet import prototype_losses
-from sgp.models.vctree import spanning_trees
+from sgp.models.relations.graph_rcnn import top_pairs
+from sgp.models.relations.penet import prototype_losses
+from sgp.models.relations.vctree import spanning_trees
 from tests.models import made
 
 WITH_LABEL_CONTEXT = ["imp", "graph_rcnn", "motifs", "transformer", "vctree"]

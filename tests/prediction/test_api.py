@@ -17,9 +17,9 @@ from safetensors.torch import load_file, save_file
 
 import sgp
 from sgp.api.config import compose
-from sgp.detection.proposals import DetectorSettings
 from sgp.graph import Vocabulary
 from sgp.models.backbones.backbone import Backbone
+from sgp.models.detectors.proposals import DetectorSettings
 from tests.commands import ROOT
 from tests.prediction.lines import read
 

@@ -12,8 +12,8 @@ import onnxruntime
 import sgp as package
 from benchmarks.prediction import onnx_graph, same_triples
 from sgp.data.images import load_image
-from sgp.engine.runs import Run
-from sgp.models.baseline import Baseline
+from sgp.models.relations.baseline import Baseline
+from sgp.runs.run import Run
 from tests.commands import ROOT, sgp
 
 

@@ -9,9 +9,9 @@ import subprocess
 import numpy as np
 import pytest
 
+from sgp.apps.predict.inputs import Input
+from sgp.apps.predict.writer import PredictConfig, PredictionWriter
 from sgp.graph import SceneGraph, Vocabulary
-from sgp.inference.inputs import Input
-from sgp.inference.writer import PredictConfig, PredictionWriter
 
 VOCABULARY = Vocabulary.of(["person", "table", "cup", "tablecloth", "<img src=x>"], ["on", "next to"])
 SCENES = {

@@ -6,9 +6,9 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from benchmarks.masks import true_masks
+from sgp.apps.masks.segmenters import SamMasks, mrf_masks, run_length
 from sgp.data.store import Store
 from sgp.errors import SgpError
-from sgp.inference.masks import SamMasks, mrf_masks, run_length
 from tests.commands import sgp
 
 

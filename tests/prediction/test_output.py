@@ -15,9 +15,9 @@ from PIL import Image
 
 from sgp.api.config import compose
 from sgp.api.predict import predict as predict_with
+from sgp.apps.predict.pipeline import Pipeline
 from sgp.errors import SgpError
 from sgp.graph import SceneGraph
-from sgp.inference.pipeline import Pipeline
 from tests.commands import SMALL, sgp
 from tests.prediction.lines import line, read, write
 
@@ -173,7 +173,7 @@ def test_other_processes_draw_what_this_one_would(predict, image, images, out, t
     (images / "01-empty.png").touch()
     keys = {"drawings": "png", "top": 1, "check": False}
     predict(**keys, run_dir=tmp_path / "here")
-    with mock.patch("sgp.inference.job.DRAWINGS_PER_PROCESS", 3), mock.patch.object(SceneGraph, "draw", None):
+    with mock.patch("sgp.apps.predict.job.DRAWINGS_PER_PROCESS", 3), mock.patch.object(SceneGraph, "draw", None):
         assert "1 of 3 files failed" in predict(**keys).error
     for name in ("graphs.jsonl", "drawings/00.png.png", "drawings/01.png.png"):
         assert (out / name).read_bytes() == (tmp_path / "here" / name).read_bytes()

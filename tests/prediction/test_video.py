@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import sgp
-from sgp.inference.video import read_frames
+from sgp.apps.predict.video import read_frames
 from tests.prediction.lines import read
 
 

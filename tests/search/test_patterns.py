@@ -13,9 +13,9 @@ import pytest
 from PIL import Image
 
 import sgp
-from sgp.inference.search import matching
-from sgp.inference.search.index import GraphIndex
-from sgp.inference.search.pattern import Pattern, Term
+from sgp.apps.search import matching
+from sgp.apps.search.index import GraphIndex
+from sgp.apps.search.pattern import Pattern, Term
 from tests import commands
 from tests.prediction.test_video import write_video
 from tests.search.conftest import line

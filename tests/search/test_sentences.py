@@ -4,10 +4,10 @@ from itertools import product
 import numpy as np
 import pytest
 
-from sgp.data.text.factual import read_captions
-from sgp.inference.search import query
-from sgp.inference.search.parser import SentenceParser
-from sgp.inference.search.tags import Tag, align, mentions, tokenize
+from sgp.apps.search import query
+from sgp.apps.search.factual import read_captions
+from sgp.apps.search.parser import SentenceParser
+from sgp.apps.search.tags import Tag, align, mentions, tokenize
 from tests.commands import sgp
 from tests.data.server import serving
 

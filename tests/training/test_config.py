@@ -17,7 +17,7 @@ from tests.training.stores import evaluate, train
 
 OWN_MODELS = """
 from sgp.batch import Scores
-from sgp.models.baseline import Baseline
+from sgp.models.relations.baseline import Baseline
 
 class Logits(Baseline):
     def forward(self, batch):

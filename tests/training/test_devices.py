@@ -13,11 +13,11 @@ import tqdm.std
 import sgp as package
 from sgp import progress
 from sgp.data import loader
-from sgp.engine import devices
-from sgp.engine.runs import Run
-from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
 from sgp.models.backbones.backbone_settings import BackboneSettings
+from sgp.runs import devices
+from sgp.runs.run import Run
+from sgp.runs.runtime import Runtime
 from tests.models.test_backbones import write_weights
 from tests.training.stores import train
 

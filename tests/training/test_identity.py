@@ -14,12 +14,12 @@ from PIL import Image
 from sgp import identity
 from sgp.data import cache
 from sgp.data.store import Store, write_store
-from sgp.engine.features import SplitInputs
-from sgp.engine.runs import Run
-from sgp.engine.runtime import Runtime
 from sgp.errors import SgpError
 from sgp.graph import Graphs
 from sgp.models.backbones.backbone import Backbone
+from sgp.runs.features import SplitInputs
+from sgp.runs.run import Run
+from sgp.runs.runtime import Runtime
 from tests.commands import sgp
 from tests.models.test_backbones import write_weights
 from tests.training.run_files import metrics_of
@@ -200,7 +200,7 @@ def test_a_local_backbone_must_keep_its_weights_but_may_move(few):
 def test_a_table_has_one_loss_and_scores_a_row_again_once_it_is_trained_further(few, monkeypatch):
     """The row is a model of the user's own, which takes no baseline."""
     monkeypatch.syspath_prepend(few)
-    (few / "row_models.py").write_text("from sgp.models.baseline import Baseline\nclass Mine(Baseline): pass")
+    (few / "row_models.py").write_text("from sgp.models.relations.baseline import Baseline\nclass Mine(Baseline): pass")
     (few / "mine/model").mkdir(parents=True)
     model = "model: {name: mine, _target_: row_models.Mine}\nloss: {no_relation_weight: 0.9}"
     (few / "mine/model/mine.yaml").write_text(f"# @package _global_\ndefaults: [baseline]\n{model}")

@@ -6,8 +6,8 @@ import pytest
 
 from sgp.api.config import CONFIGS, compose
 from sgp.data.store import Store, write_store
-from sgp.engine.runs import Run
 from sgp.graph import Task
+from sgp.runs.run import Run
 from tests.commands import SMALL, sgp
 from tests.evaluation.commands import evaluate, metrics, write_graphs
 from tests.training.run_files import record_of

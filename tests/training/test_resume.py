@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from sgp.engine.runs import Run
+from sgp.runs.run import Run
 from sgp.training.step import Step
 from tests.commands import ROOT, sgp
 from tests.training.run_files import log_of, record_of, weights_of

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from sgp.engine.runs import FILES, run_folder
 from sgp.evaluation.destination import evaluation_folder
+from sgp.runs.run import FILES, run_folder
 from sgp.training.step import Step
 from tests.commands import sgp
 from tests.training.stores import evaluate, train

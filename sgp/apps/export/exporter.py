@@ -1,0 +1,153 @@
+"""A run as one ONNX file, which is checked against PyTorch before anyone gets it. `docs/export.md` describes it."""
+
+import contextlib
+import io
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from sgp.apps.export.onnx_network import OUTPUTS, OnnxNetwork
+from sgp.apps.predict.pipeline import Pipeline
+from sgp.errors import SgpError
+from sgp.models.detectors.proposals import DetectorSettings
+from sgp.models.detectors.token_detector import Detector
+from sgp.runs.run import OWL_VIT, Run
+from sgp.runs.runtime import Runtime
+from sgp.version import VERSION
+
+log = logging.getLogger(__name__)
+
+MAX_BOXES = 100  # the file holds the pairs of every number of boxes, which grow with its cube
+MAX_WEIGHT_BYTES = 2_000_000_000  # protobuf's limit for one file, less room for the rest
+CHECKED_IMAGES, CHECKED_TRIPLES, TOLERANCE = 3, 20, 0.02
+
+
+class Exporter:
+    """Making one refuses what is known not to export."""
+
+    def __init__(self, run: Run, detector: DetectorSettings, debias: float) -> None:
+        try:
+            import onnxruntime  # noqa: F401
+            import onnxscript  # noqa: F401
+        except ImportError as error:
+            raise SgpError(f"sgp export needs {error.name}: pip install onnx onnxruntime onnxscript") from error
+        self.run, self.debias = run, debias
+        self.pipeline = Pipeline(run, detector, Runtime.start(device="cpu", precision="fp32"))
+        model, finder = self.pipeline.model, self.pipeline.box_finder
+        if isinstance(model, Detector):
+            raise self._refusal(f"it predicts no relations; train a model on it, with detector.source={run.path}")
+        if model.detector is None and detector.source is None:
+            raise self._refusal(
+                "it has no detector of its own. Train with experiment=sgdet, or name a detector to put in the file, "
+                f"as in detector.source={OWL_VIT}"
+            )
+        if not 2 <= (finder.settings.max_boxes or 0) <= MAX_BOXES:
+            raise self._refusal(f"detector.max_boxes={finder.settings.max_boxes} must be from 2 to {MAX_BOXES}")
+        if not isinstance(finder.detector, Detector):
+            raise self._refusal(f"{detector.source} is a closed-set detector; name a detector's run, or OWL-ViT")
+        self.pipeline.warm_up(detector=True)
+        self.network = OnnxNetwork(finder, debias).eval().requires_grad_(False)
+        if (size := sum(weight.nbytes for weight in self.network.parameters())) > MAX_WEIGHT_BYTES:
+            raise self._refusal(f"its weights take {size / 1e9:.1f} GB, and one ONNX file holds 2 GB")
+
+    def write(self, path: Path) -> None:
+        from sgp.apps.export.onnx_operators import OPSET, TRANSLATIONS
+
+        feed = self._feed(next(_noise_images()))
+        example = tuple(map(torch.tensor, feed.values()))
+        log.info("Tracing %s; a pretrained backbone takes a minute or two", self.run.model_name)
+        try:
+            with _quiet():
+                self.network(*example)  # what is cached on first use must not be made while tracing
+                traced = torch.export.export(self.network, example, strict=False)
+                program = torch.onnx.export(
+                    traced,
+                    input_names=[*feed],
+                    output_names=OUTPUTS,
+                    opset_version=OPSET,
+                    custom_translation_table=TRANSLATIONS,
+                )
+        except Exception as error:  # the model's own code runs here, and may raise anything
+            raise self._refusal(f"it does something that ONNX cannot express ({_root_cause(error)})") from error
+        assert program is not None
+        for node in program.model.graph.all_nodes():
+            node.metadata_props.clear()  # stack traces, with this machine's paths
+        program.model.metadata_props.update({key: json.dumps(value) for key, value in self._metadata().items()})
+        program.save(path, external_data=False)
+        del program, traced
+        self._check(path)
+
+    def _metadata(self) -> dict[str, Any]:
+        return {
+            "labels": self.run.vocabulary.labels,
+            "predicates": self.run.vocabulary.predicates,
+            "preprocessing": {"sizes": self.network.input_sizes, "resample": "bilinear", "channels": "RGB"},
+            "model": self.run.model_name,
+            "backbone": self.run.backbone_name,
+            "detector": asdict(self.pipeline.box_finder.settings),
+            "debias": self.debias,
+            "sgp": VERSION,
+        }
+
+    def _check(self, path: Path) -> None:
+        """Rounding may change which box wins a near tie, so one image that agrees is enough."""
+        from onnxruntime import InferenceSession
+
+        try:
+            session = InferenceSession(path, providers=["CPUExecutionProvider"])
+        except Exception as error:  # onnxruntime's errors share no class
+            raise self._refusal(f"onnxruntime cannot run it ({_root_cause(error)})") from error
+        for image in _noise_images():
+            found = session.run(["triple_scores"], self._feed(image))[0][:CHECKED_TRIPLES]
+            expected = self._best_scores(image)
+            if found.shape == expected.shape and np.allclose(found, expected, rtol=TOLERANCE, atol=1e-9):
+                return
+        raise self._refusal("onnxruntime and PyTorch give different scores; the model must ignore a batch's padding")
+
+    def _best_scores(self, image: Image.Image) -> np.ndarray:
+        (graph,) = self.pipeline([self.pipeline.prepare(image)], self.debias)
+        return graph.triple_scores()[graph.leading_rows(CHECKED_TRIPLES)]
+
+    def _feed(self, image: Image.Image) -> dict[str, np.ndarray]:
+        pixels = self.pipeline.prepare(image).pixels
+        return {"image_size": np.array(image.size, np.int64)} | {
+            name: pixels[size][0].permute(1, 2, 0).contiguous().numpy()
+            for name, size in self.network.input_sizes.items()
+        }
+
+    def _refusal(self, cause: str) -> SgpError:
+        return SgpError(f"model={self.run.model_name} of {self.run.path} cannot be exported: {cause}")
+
+
+def _root_cause(error: BaseException) -> str:
+    return _root_cause(error.__cause__) if error.__cause__ else str(error).strip().partition("\n")[0][:200]
+
+
+def _noise_images() -> Iterator[Image.Image]:
+    """Patches of random colours, in which a detector finds something."""
+    random = np.random.default_rng(0)
+    for _ in range(CHECKED_IMAGES):
+        yield Image.fromarray(random.integers(256, size=(6, 8, 3), dtype=np.uint8)).resize((640, 480))
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter prints its stages, warns of its own internals, and dumps the traced graph on a failure."""
+    logging.disable(logging.WARNING)
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            contextlib.redirect_stdout(io.StringIO()),
+            contextlib.redirect_stderr(io.StringIO()),
+        ):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

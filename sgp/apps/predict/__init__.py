@@ -1,0 +1,1 @@
+"""Scene graphs for a user's images and videos."""

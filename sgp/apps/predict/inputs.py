@@ -1,0 +1,140 @@
+"""What `sgp predict` works on: the images and videos in a folder, with the user's boxes if there are any."""
+
+import os
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from PIL.Image import Image
+
+from sgp.apps.predict.video import Frame, estimate_frames, is_video, read_frames
+from sgp.data.external.box_files import BoxFile
+from sgp.data.external.label_studio_tasks import SETUP, TASKS
+from sgp.data.images import load_image
+from sgp.errors import SgpError
+from sgp.graph import SceneGraph, Vocabulary
+
+SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")  # skipped, as are names that begin with a dot
+CONFIG, GRAPHS, DRAWINGS, PAGE = OUTPUT = ("prediction.json", "graphs.jsonl", "drawings", "index.html")
+
+Key = tuple[str, int | None]  # a file, and the number of its frame if it is a video
+
+
+@dataclass(frozen=True)
+class Input:
+    """A file, or one frame of it."""
+
+    file: str  # its name in the output: relative to the folder, with forward slashes
+    image_id: str
+    path: Path | None  # None for a run that needs no pixels
+    given: SceneGraph | None = None  # None: the detector finds the boxes
+    frame: Frame | None = None
+    problem: str | None = None  # why it cannot be read, if that is known before decoding
+
+    @property
+    def key(self) -> Key:
+        return self.file, self.frame.number if self.frame else None
+
+    @property
+    def video(self) -> Path | None:
+        return self.path if self.path and not self.problem and is_video(self.path) else None
+
+    def load(self) -> Image | None:
+        if self.problem:
+            raise SgpError(self.problem)
+        if self.frame:
+            return self.frame.image
+        return load_image(self.path, upright=True) if self.path else None
+
+
+def find_inputs(
+    images: Path | None, boxes: BoxFile | None, vocabulary: Vocabulary, size: tuple[int, int] | None = None
+) -> list[Input]:
+    """In order of name. With `boxes`, only the files that it has boxes for.
+
+    Without `images`, all that `boxes` names, as images of this `size`.
+    """
+    if images is None:
+        named = boxes.for_files(None, vocabulary) if boxes else {}
+        return [Input(file, graph.image_id, None, replace(graph, size=size)) for file, graph in named.items()]
+    listed = _list(images)
+    paths = {file: path for file, path in listed.items() if not (boxes and boxes.is_made_of(path))}
+    if not paths:
+        raise SgpError(f"there are no images in {images}")
+    given: dict[str, SceneGraph | None] = {**boxes.for_files(paths, vocabulary)} if boxes else dict.fromkeys(paths)
+
+    stems = {file: file.removesuffix(PurePosixPath(file).suffix) for file in given}
+    uses = Counter(stems.values())
+    ids = {file: stem if uses[stem] == 1 and stem not in given else file for file, stem in stems.items()}
+    return [
+        Input(file, (graph and graph.image_id) or ids[file], paths[file], graph, problem=_problem(file, paths, graph))
+        for file, graph in given.items()
+    ]
+
+
+def with_frames(inputs: Iterable[Input], step: int, finished: Container[Key]) -> Iterator[Input]:
+    """The inputs that are not finished, with each video replaced by its frames."""
+    for each in inputs:
+        if not each.video:
+            yield from [each] * (each.key not in finished)
+            continue
+        try:
+            for frame in read_frames(each.video, step):
+                if (each.file, frame.number) not in finished:
+                    yield replace(each, image_id=f"{each.image_id}@{frame.number}", frame=frame)
+        except SgpError as error:
+            yield replace(each, problem=str(error))
+
+
+def estimate_count(each: Input, step: int) -> int:
+    """Of its graphs, for a progress bar."""
+    try:
+        return estimate_frames(each.video, step) if each.video else 1
+    except SgpError:  # reported when its turn comes
+        return 1
+
+
+def _problem(file: str, paths: dict[str, Path], given: SceneGraph | None) -> str | None:
+    path = paths[file]
+    if file.encode(errors="replace").decode() != file:
+        return f"the name of {path} is not UTF-8, so {GRAPHS} cannot hold it: rename the file"
+    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises where permission is denied)
+        return f"the folder {path} cannot be listed: check its permissions"
+    if given is not None and is_video(path):
+        return f"{path} is a video, and boxes= is for images: leave it out, and the detector finds each frame's boxes"
+    return None
+
+
+def _list(images: Path) -> dict[str, Path]:
+    if images.is_file():
+        return {images.name: images}
+    if not images.is_dir():
+        raise SgpError(f"images={images}: no such file or folder")
+    paths = list(_walk(images, frozenset()))
+    if paths == [images]:
+        raise SgpError(f"images={images}: the folder cannot be listed; check its permissions")
+    return {path.relative_to(images).as_posix(): path for path in paths}
+
+
+def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+    """Files, and folders that cannot be listed. Links are followed, unless they lead in a circle.
+
+    What an earlier prediction wrote is not its next input.
+    """
+    if (real := folder.resolve()) in above:
+        return
+    try:
+        paths = sorted(folder.iterdir())
+        output = (*OUTPUT, TASKS, SETUP) if (folder / CONFIG).is_file() else ()
+    except OSError:
+        yield folder
+        return
+    for path in paths:
+        if path.name.startswith(".") or path.name.lower() in SYSTEM_FILES or path.name in output:
+            continue
+        # These three never raise, so that a link to a forbidden place fails later, alone. A pipe would never end.
+        if os.path.isdir(path):  # noqa: PTH112
+            yield from _walk(path, above | {real})
+        elif os.path.isfile(path) or not os.path.exists(path):  # noqa: PTH110, PTH113
+            yield path

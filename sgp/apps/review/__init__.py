@@ -1,0 +1,1 @@
+"""What a store's annotations may lack or have wrong."""

@@ -1,1 +1,0 @@
-"""Boxes from an image alone: detectors, and matching their boxes with the truth."""

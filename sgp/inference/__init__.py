@@ -1,1 +1,0 @@
-"""A trained run at work: prediction, search and export."""

@@ -1,0 +1,1 @@
+"""The relation models and the refiners, one in each file."""

@@ -1,0 +1,297 @@
+"""A run directory: its record, its checkpoints, and the model in them. `docs/training.md` describes the files."""
+
+import logging
+import os
+import re
+import secrets
+import subprocess
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from platform import python_version
+from typing import Annotated, Any, Literal, Self, get_args
+from zipfile import BadZipFile, ZipFile
+
+import numpy as np
+import torch
+import yaml
+from pydantic import Field
+
+from sgp.data.provenance import image_keys
+from sgp.data.store import Store
+from sgp.errors import SgpError
+from sgp.files import RUN_ADVICE, atomic, read_json, write_json, write_text, writing
+from sgp.graph import Task, Vocabulary
+from sgp.identity import Checksums
+from sgp.models.base import Model
+from sgp.models.detectors.proposals import DetectorSettings
+from sgp.models.spec import ModelSpec
+from sgp.output_folder import OutputFolder
+from sgp.runs import migrations
+from sgp.runs.hub_runs import local_run
+from sgp.settings import typed
+from sgp.version import VERSION
+
+log = logging.getLogger(__name__)
+
+FORMAT = "sgp-run"
+FORMAT_VERSION = 2
+RUNS = Path("runs")
+RECORD, CONFIG, LOG = "run.json", "config.yaml", "metrics.jsonl"
+FILES = (RECORD, CONFIG, LOG, "best.pt", "last.pt")
+# What every config.yaml has, in either format.
+REQUIRED = {
+    "model": ("name", "_target_"),
+    "backbone": ("name",),
+    "words": ("use",),
+    "loss": (),
+    "trainer": ("epochs", "monitor"),
+    "logger": ("name", "project"),
+    "data": ("images",),
+}
+OWL_VIT = "google/owlvit-base-patch32"
+LIBRARIES = ("torch", "torchvision", "transformers", "numpy", "h5py", "hydra-core")
+
+Which = Literal["best", "last"]
+
+
+def _git_commit() -> str | None:
+    """Of the checkout that sgp runs from, with "-dirty" if it has changes."""
+    checkout = Path(__file__).resolve().parents[2]
+    if not (checkout / ".git").exists():
+        return None
+    command = ["git", "-C", str(checkout), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None
+
+
+def _versions() -> dict[str, str]:
+    return {"python": python_version(), "sgp": VERSION} | {name: version(name) for name in LIBRARIES}
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """The content of run.json."""
+
+    model: ModelSpec
+    vocabulary: Vocabulary
+    store: str
+    store_fingerprint: str
+    word_source: str | None = None
+    id: Annotated[str, Field(pattern=r"^\w+$")] = field(default_factory=lambda: secrets.token_hex(4))  # also in W&B
+    git_commit: str | None = field(default_factory=_git_commit)
+    versions: dict[str, str] = field(default_factory=_versions)
+    finished: str | None = None  # when, in UTC
+    best_epoch: int | None = None
+    val: dict[str, float] = field(default_factory=dict)  # the best checkpoint's metrics
+    parameters: int | None = None  # those that it trained
+    training_seconds: float | None = None
+    bf16: bool | None = None  # whether its training steps ran in it
+    detector: DetectorSettings = field(default_factory=lambda: DetectorSettings(OWL_VIT))  # see `BoxFinder`
+    label_counts: tuple[int, ...] = ()  # boxes in the training split, for an open-vocabulary detector's prior
+
+
+@dataclass(frozen=True)
+class Run:
+    """It can stand for its path, as in `sgp.load(run)`."""
+
+    path: Path
+    record: RunRecord
+    which: Which = "best"  # the checkpoint that `load_model` reads
+    image_keys: Checksums | None = field(default=None, compare=False, repr=False)  # `save` puts them in a checkpoint
+
+    def __fspath__(self) -> str:
+        return str(self.path if self.which == "best" else self.checkpoint(self.which))
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        """From its directory, from the best.pt or last.pt in it, or from its Hugging Face repository."""
+        path = local_run(path)
+        if path.name in ("best.pt", "last.pt") and not path.is_dir():
+            return replace(cls.open(path.parent), which="best" if path.stem == "best" else "last")
+        if not (path / RECORD).is_file():
+            cause = (
+                f"it has no {RECORD}" if path.is_dir() else "name the directory" if path.exists() else "no such folder"
+            )
+            raise SgpError(f"{path} is not a run directory: {cause}")
+        content = read_json(path / RECORD)
+        if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
+            raise SgpError(f"{path / RECORD} is not the record of a run")
+        if (found := typed(int, content.pop("version", None), f"{path / RECORD}: version")) > FORMAT_VERSION:
+            raise SgpError(f"{path} has format version {found}; this sgp reads up to {FORMAT_VERSION}: upgrade")
+        content = migrations.with_present_targets(migrations.record_from_v1(content) if found == 1 else content)
+        record: RunRecord = typed(RunRecord, content, f"{path / RECORD}: record")
+        if re.search(r"[/\\$]|\.\.", record.model.name + record.model.backbone_name):  # they go into file names
+            raise SgpError(f"{path / RECORD}: the name of a model or a backbone cannot be a path")
+        return cls(path, record)
+
+    def with_backbone(self, folder: str | os.PathLike[str] | None) -> Self:
+        """The run with its pretrained backbone read from a local copy, which must hold the same weights."""
+        if folder is None:
+            return self
+        spec, copy = self.record.model, Path(folder).expanduser().resolve()
+        backbone = spec.feature_backbone
+        if backbone is None or backbone.source is None:
+            raise SgpError(f"backbone.source={folder}, but {self.path} has no pretrained backbone")
+        if not copy.is_dir():
+            raise SgpError(f"backbone.source={folder} must be a folder with a copy of {backbone.source}")
+        if backbone.checksum is None and not backbone.has_own_weights:
+            log.warning("%s has no checksum of its backbone, so %s is taken on trust", self.path, folder)
+        replace(backbone, local_copy=str(copy)).weights_identity()
+
+        def redirected(spec: ModelSpec) -> ModelSpec:
+            if spec.backbone and spec.backbone.source == backbone.source:
+                spec = replace(spec, backbone=replace(spec.backbone, local_copy=str(copy)))
+            baseline, detector = (part and redirected(part) for part in (spec.baseline, spec.detector))
+            return replace(spec, baseline=baseline, detector=detector)
+
+        return replace(self, record=replace(self.record, model=redirected(spec)))
+
+    def write(self, config: dict[str, Any] | None = None) -> Self:
+        """The record comes first, since it is what marks the other files as sgp's."""
+        with writing(self.path, RUN_ADVICE):
+            write_json(self.path / RECORD, {"format": FORMAT, "version": FORMAT_VERSION, **asdict(self.record)})
+            if config is not None:
+                write_text(self.path / CONFIG, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+        return self
+
+    def finish(self, **outcome: Any) -> Self:
+        now = datetime.now(UTC).isoformat()
+        return replace(self, record=replace(self.record, finished=now, **outcome)).write()
+
+    def config(self) -> dict[str, Any]:
+        path = self.path / CONFIG
+        try:
+            config = typed(dict[str, Any], yaml.safe_load(path.read_bytes()), str(path))
+        except (FileNotFoundError, yaml.YAMLError) as error:
+            raise SgpError(f"{path} is missing, or is not valid YAML: {error}") from error
+        for section, keys in REQUIRED.items():
+            if not isinstance(config.get(section), dict) or any(key not in config[section] for key in keys):
+                raise SgpError(f"{path} is damaged: its section {section} is missing or incomplete")
+        return migrations.with_present_targets(config if "optimizer" in config else migrations.config_from_v1(config))
+
+    @property
+    def model_name(self) -> str:
+        return self.record.model.name
+
+    @property
+    def backbone_name(self) -> str:
+        return self.record.model.backbone_name
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.record.vocabulary
+
+    @property
+    def tasks(self) -> tuple[Task, ...]:
+        return self.record.model.tasks
+
+    @property
+    def store_path(self) -> Path:
+        return Path(self.record.store)
+
+    @property
+    def group(self) -> str:
+        """The W&B group of this run's training and evaluations."""
+        return f"{self.model_name}-{self.record.id}"
+
+    def checkpoint(self, which: Which) -> Path:
+        return self.path / f"{which}.pt"
+
+    def save(self, which: Which, state: dict[str, Any]) -> None:
+        keys = {} if self.image_keys is None else {"trained_on": torch.from_numpy(self.image_keys)}
+        path = self.checkpoint(which)
+        with writing(path, f"{RUN_ADVICE}; resume=true goes on"), atomic(path) as scratch, scratch.open("wb") as file:
+            torch.save({"version": FORMAT_VERSION, **keys, **state}, file)
+
+    def trained_on(self) -> Checksums:
+        """The `image_keys` of every image that went into the weights. Format 1 kept none: its store stands in."""
+        if isinstance(keys := self.read(self.which).get("trained_on"), torch.Tensor):
+            return keys.numpy()
+        with suppress(SgpError):
+            if (store := Store.open(self.store_path)).fingerprint == self.record.store_fingerprint:
+                return image_keys(store, "train", pixels=False).ravel()
+        return np.empty(0, np.int64)
+
+    def load(self, which: Which, model: Model) -> dict[str, Any]:
+        """Put a checkpoint's weights into `model`, and return the whole checkpoint in the current format."""
+        state = self.read(which)
+        try:
+            state = state if "version" in state else migrations.checkpoint_from_v1(state, model)
+            model.load_state_dict(state["model"])
+        except (RuntimeError, LookupError, TypeError, AttributeError) as error:
+            raise SgpError(f"{self.checkpoint(which)} does not fit the model in {RECORD}: {error}") from error
+        return state
+
+    def read(self, which: Which) -> dict[str, Any]:
+        """Tensors and plain values only: no code in the file is run."""
+        path = self.checkpoint(which)
+        if not path.is_file():
+            raise SgpError(f"the checkpoint {path} is missing")
+        try:
+            with ZipFile(path) as archive:
+                if archive.testzip():  # torch.load does not look at the checksums
+                    raise BadZipFile
+            return {**torch.load(path, map_location="cpu", weights_only=True)}
+        except PermissionError:
+            raise
+        except Exception as error:  # damage shows as almost any error of zipfile, zlib, pickle or torch
+            raise SgpError(f"the checkpoint {path} is truncated or damaged, or holds more than tensors") from error
+
+    def load_model(self) -> Model:
+        """On the CPU, ready to predict."""
+        with torch.random.fork_rng(devices=[]):
+            model = self.record.model.build(self.vocabulary)
+        self.load(self.which, model)
+        return model.eval()
+
+
+def is_run(path: Path) -> bool:
+    """Whether `Run.open` should be tried on it."""
+    return (path / RECORD).exists() or (path.suffix == ".pt" and (path.parent / RECORD).exists())
+
+
+def run_folder(path: Path) -> OutputFolder:
+    """Training writes in place, so it has no manifest: a run's record shows that the files beside it are the run's."""
+
+    def unlisted(path: Path) -> tuple[str, ...]:
+        content = read_json(path / RECORD) if (path / RECORD).is_file() else None
+        return FILES if isinstance(content, dict) and content.get("format") == FORMAT else ()
+
+    return OutputFolder(path, ".training.json", unlisted)
+
+
+def holds_work(path: Path) -> bool:
+    """Whether a new run in this directory would destroy a finished run, or weights that a training step went into."""
+    if not (path / RECORD).exists():
+        return any((path / f"{which}.pt").exists() for which in get_args(Which))
+    run = Run.open(path)
+    saved = (run.read(which) for which in get_args(Which) if run.checkpoint(which).exists())
+    return bool(run.record.finished) or any(state.get("steps") != 0 for state in saved)
+
+
+def new_run_path(name: str) -> Path:
+    return RUNS / f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{name}_{secrets.token_hex(2)}"
+
+
+def known_runs(store: Path | None = None) -> list[Run]:
+    """The runs under `runs/`, or those of them that were trained on this store."""
+    runs = []
+    for record in sorted(RUNS.rglob(RECORD)):
+        try:
+            runs.append(Run.open(record.parent))
+        except SgpError as error:
+            log.warning("Passed over: %s", error)
+    return [run for run in runs if store is None or run.store_path == store.resolve()]
+
+
+def newest_finished_run(store: Path | None = None) -> Run:
+    if finished := [run for run in known_runs(store) if run.record.finished]:
+        return max(finished, key=lambda run: run.record.finished or "")
+    raise SgpError(
+        f"there is no finished run in {RUNS}/{f' for {store}' if store else ''}: train, or set checkpoint=RUN"
+    )
