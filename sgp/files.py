@@ -1,9 +1,8 @@
-"""Writing files so that a reader never sees half of one, and naming things by their content."""
+"""Writing files so that a reader never sees half of one."""
 
-import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -55,24 +54,3 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except ValueError as error:
         raise SgpError(f"{path} is not valid JSON: {error}") from error
-
-
-def digest(*parts: Any) -> str:
-    """A short name for a list of JSON values."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
-
-
-def digest_arrays(arrays: Iterable[Any]) -> str:
-    """A short name for some NumPy arrays."""
-    content = hashlib.sha256()
-    for array in arrays:
-        content.update(str(array.shape).encode() + array.tobytes())
-    return content.hexdigest()[:16]
-
-
-def digest_tensors(tensors: Mapping[str, Any]) -> str:
-    """A short name for a model's weights."""
-    content = hashlib.sha256()
-    for name, tensor in tensors.items():
-        content.update(name.encode() + tensor.detach().cpu().numpy().tobytes())
-    return content.hexdigest()[:16]

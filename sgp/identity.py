@@ -1,83 +1,88 @@
-"""Files, identified by their content: a copy is the same file, and an edit in place is another.
+"""What a result depends on, as one short name. Caches, runs, a table's rows and resumed predictions all use it."""
 
-A file is read only when its stamp (size, inode and change times) is new, so a second check takes one `stat` a file.
-"""
-
-import os
-import zlib
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import lru_cache
+import ast
+import dataclasses
+import hashlib
+import inspect
+import json
+import sys
+import sysconfig
+import textwrap
+from collections.abc import Iterator
 from pathlib import Path
-from zipfile import BadZipFile
+from types import FunctionType, ModuleType
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sgp.files import atomic
-from sgp.progress import tqdm
+from sgp.checksums import checksum
 
-Checksums = NDArray[np.int64]
-MISSING = 0  # the checksum of a file that is absent
-BLOCK = 1 << 22  # bytes read at once
-READERS = 8  # threads, which mostly wait for the disk
+LIBRARIES = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
+Code = type | FunctionType
 
 
-def stamp(path: Path) -> tuple[int, ...]:
-    """Changes with every write, even if the modification time is set back."""
-    status = path.stat()
-    return status.st_size, status.st_ino % 2**63, status.st_mtime_ns, status.st_ctime_ns
+def identity(*parts: Any) -> str:
+    """Equal for equal parts, wherever they lie, and else different. Each part counts by its content:
+
+    - settings: JSON values and dataclasses;
+    - data: arrays, and a `Path`, which stands for the bytes of its file, or of all the files in its folder;
+    - weights: tensors, as in a `state_dict()`;
+    - code: a class or a function of the user's stands for its source. One of sgp's stands for its name.
+    """
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=_content).encode()).hexdigest()[:16]
 
 
-def checksum(path: Path) -> int:
-    """Of one file. It is remembered for as long as this process runs."""
-    return _remembered(path, stamp(path))
+def is_users(code: Code) -> bool:
+    return code.__module__.partition(".")[0] not in ("sgp", "torch", "torchvision")
 
 
-def checksums(paths: Sequence[Path | None], index: Path) -> Checksums:
-    """Of many files, with MISSING for None. They are remembered in the file `index`, if that can be written."""
-    stamps = np.array([stamp(path) if path else (0, 0, 0, 0) for path in paths], np.int64).reshape(-1, 4)
-    known = read_index(index)
-    if known is None or len(known) != len(paths):
-        known = np.zeros((len(paths), 5), np.int64)
-    changed = np.flatnonzero((known[:, 1:] != stamps).any(axis=1))
-    if not len(changed):
-        return known[:, 0]
-
-    def read(rows: NDArray[np.intp]) -> int:
-        known[rows, 0] = [_read(path) if (path := paths[row]) else MISSING for row in rows]
-        return len(rows)
-
-    bar = tqdm(total=len(changed), desc="checksums", unit="file", leave=False, delay=1)
-    with bar, ThreadPoolExecutor(READERS) as pool:
-        for count in pool.map(read, np.array_split(changed, len(changed) // 256 + 1)):
-            bar.update(count)
-    known[:, 1:] = stamps
-    with suppress(OSError), atomic(index) as scratch, scratch.open("wb") as file:
-        np.savez(file, files=known)
-    return known[:, 0]
+def _content(part: Any) -> Any:
+    if isinstance(part, Code):
+        return sorted(_sources(part, part.__module__.partition(".")[0], set())) if is_users(part) else part.__name__
+    if dataclasses.is_dataclass(part):
+        return {field.name: getattr(part, field.name) for field in dataclasses.fields(part) if field.compare}
+    if isinstance(part, Path):
+        if part.is_dir():
+            return {path.name: path for path in part.iterdir() if not path.name.startswith(".")}
+        return checksum(part) if part.is_file() else None
+    array = np.ascontiguousarray(part.detach().cpu() if hasattr(part, "detach") else part)
+    if array.dtype.hasobject:
+        raise TypeError(f"a {type(part).__name__} has no identity")
+    return array.shape, hashlib.sha256(array.ravel().view(np.uint8)).hexdigest()
 
 
-def read_index(index: Path) -> Checksums | None:
-    """[files, 5] each file's checksum and stamp; None if the index is absent or damaged."""
+def _sources(code: Code, package: str, seen: set[Code]) -> Iterator[str]:
+    """Its source, and that of the user's classes, functions and constants that it names.
+
+    So comments, layout and the other classes of its file do not count.
+    """
+    module = sys.modules.get(code.__module__)
+    if code in seen or module is None or not _is_own(module, package):
+        return
+    seen.add(code)
     try:
-        with index.open("rb") as file, np.load(file) as arrays:
-            return arrays["files"]
-    except (OSError, BadZipFile, EOFError, KeyError, ValueError):
-        return None
+        tree = ast.parse(textwrap.dedent(inspect.getsource(code)))
+    except (OSError, TypeError, SyntaxError):  # defined at a prompt
+        return
+    yield ast.unparse(tree)
+    for node in ast.walk(tree):
+        value = _named(node, module, package)
+        if isinstance(value, Code):
+            yield from _sources(value, package, seen)
+        elif isinstance(value, bool | int | float | str | tuple) and " at 0x" not in repr(value):
+            yield f"{ast.unparse(node)} = {value!r}"
 
 
-@lru_cache(maxsize=64)
-def _remembered(path: Path, stamp: tuple[int, ...]) -> int:
-    return _read(path)
+def _named(node: ast.AST, module: ModuleType, package: str) -> object:
+    """What `name` or `other_module.name` means in a module."""
+    if isinstance(node, ast.Name) and not node.id.startswith("__"):
+        return vars(module).get(node.id)
+    if isinstance(node, ast.Attribute) and isinstance(owner := _named(node.value, module, package), ModuleType):
+        return vars(owner).get(node.attr) if _is_own(owner, package) else None
+    return None
 
 
-def _read(path: Path) -> int:
-    """The length and the CRC-32. That tells versions of a file apart, but it is no defence against a forger."""
-    value = length = 0
-    with path.open("rb", buffering=0) as file:
-        size = min(os.fstat(file.fileno()).st_size + 1, BLOCK)
-        while block := file.read(size):
-            value, length = zlib.crc32(block, value), length + len(block)
-    return (length % 2**30 + 1) << 32 | value
+def _is_own(module: ModuleType, package: str) -> bool:
+    """As against sgp and the installed libraries. The user's package may be installed too."""
+    top, file = module.__name__.partition(".")[0], getattr(module, "__file__", None)
+    return top == package or (top != "sgp" and file is not None and not file.startswith(LIBRARIES))

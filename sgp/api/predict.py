@@ -20,7 +20,7 @@ from sgp.data.external import label_studio_tasks
 from sgp.data.external.box_files import BoxFile
 from sgp.data.external.input_settings import InputSettings
 from sgp.errors import SgpError
-from sgp.files import digest_tensors
+from sgp.identity import identity
 from sgp.models.detectors.proposals import DetectorSettings
 from sgp.runs.run import Run, new_run_path, newest_finished_run
 from sgp.runs.runtime import Runtime
@@ -122,7 +122,7 @@ def _predict_config(settings: Settings, run: Run, pipeline: Pipeline) -> Predict
     return PredictConfig(
         model=run.model_name,
         backbone=run.backbone_name,
-        weights=digest_tensors(pipeline.model.state_dict()),
+        weights=identity(pipeline.model.state_dict()),
         images=str(settings.images.resolve()) if settings.images else None,
         boxes=str(settings.boxes.resolve()) if settings.boxes else None,
         detector=None if settings.boxes else asdict(pipeline.box_finder.settings),

@@ -19,8 +19,8 @@ from sgp.api.train import train
 from sgp.data.store import Store
 from sgp.errors import SgpError
 from sgp.evaluation.saved import Protocol
-from sgp.files import digest_tensors
 from sgp.graph import Task
+from sgp.identity import identity
 from sgp.models.base import Model
 from sgp.reporting.results_rows import row_key, split_row
 from sgp.reporting.results_table import FILES, check_metrics, summary_folder, write_summary
@@ -183,6 +183,6 @@ def _is_finished(path: Path, job: Config, store: Store) -> bool:
             raise SgpError(f"{path} was trained with {key}={before[key]}, not {value}: {advice}")
     if job["baseline"] and trained.checkpoint("best").exists():
         its, ours = (run.load_model() for run in (trained, Run.open(Path(job["baseline"]))))
-        if its.baseline is None or digest_tensors(its.baseline.state_dict()) != digest_tensors(ours.state_dict()):
+        if its.baseline is None or identity(its.baseline.state_dict()) != identity(ours.state_dict()):
             raise SgpError(f"{path} was built on another baseline than {job['baseline']} now holds: {advice}")
     return bool(trained.record.finished)

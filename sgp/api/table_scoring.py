@@ -11,8 +11,8 @@ from sgp.api.evaluate import evaluate
 from sgp.data.store import Store
 from sgp.errors import SgpError
 from sgp.evaluation.saved import Protocol, load_evaluations
-from sgp.files import digest
 from sgp.graph import Task
+from sgp.identity import identity
 from sgp.reporting.results_rows import row_key, split_row
 from sgp.runs.run import Run, is_run
 from sgp.runs.run_evaluator import can_score, weights_digest
@@ -57,7 +57,8 @@ class TableScorer:
 
     def score_existing(self, name: str, paths: Sequence[Path], out: Path) -> dict[str, list[Path]]:
         """The table's rows for one of `existing_rows`. They are scored each time, into a folder under `out`."""
-        path, folder = paths[0], out / "scored" / f"{paths[0].stem}-{digest([each.resolve() for each in paths])[:8]}"
+        path, places = paths[0], [str(each.resolve()) for each in paths]
+        folder = out / "scored" / f"{path.stem}-{identity(places)[:8]}"
         log.info("== %s ==", name)
         if is_run(path):
             for debias in self.debias:

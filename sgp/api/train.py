@@ -16,7 +16,7 @@ from sgp.data import cache, hub
 from sgp.data.provenance import images_digest
 from sgp.data.text.word_vectors import WordSettings
 from sgp.errors import SgpError
-from sgp.files import digest, digest_tensors
+from sgp.identity import identity
 from sgp.models.backbones.backbone_settings import BackboneConfig, BackboneSettings
 from sgp.models.detectors.proposals import DetectorSettings
 from sgp.models.detectors.token_detector import Detector
@@ -181,7 +181,7 @@ def _default_part(model: str, job: Job, chosen: Collection[str], runtime: Runtim
     sources = (config["init_from"], config["detector"]["source"])
     runs = [_open(path).record for path in sources if path is not None and Path(str(path), RECORD).exists()]
     made_from = job.store.fingerprint, config_merge.recipe(config), [(run.id, run.finished) for run in runs]
-    path = job.store.cache / f"{model}-{digest(made_from, _pixel_inputs(job))}"
+    path = job.store.cache / f"{model}-{identity(made_from, _pixel_inputs(job))}"
 
     def is_finished() -> bool:
         return (path / RECORD).exists() and bool(Run.open(path).record.finished)
@@ -246,7 +246,7 @@ def _run_path(config: Config, resume: bool) -> Path:
 
 
 def _weights(detector: Detector) -> str:
-    return digest_tensors(detector.state_dict())
+    return identity(detector.state_dict())
 
 
 def _absolute(path: object) -> str | None:

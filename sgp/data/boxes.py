@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from sgp.files import digest_arrays
 from sgp.graph import Floats, Graphs, SceneGraph, Vocabulary
+from sgp.identity import identity
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,4 +38,4 @@ class Boxes:
     def fingerprint(self) -> str:
         """Of all that a model sees of them."""
         columns = self.graphs.box_starts, self.graphs.boxes, self.graphs.labels, self.label_bias
-        return digest_arrays([column for column in columns if column is not None])
+        return identity([column for column in columns if column is not None])

@@ -25,9 +25,9 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
+from sgp.checksums import BLOCK, stamp
 from sgp.errors import SgpError
 from sgp.files import CACHE_ADVICE, writing
-from sgp.identity import BLOCK, stamp
 from sgp.progress import tqdm
 
 log = logging.getLogger(__name__)

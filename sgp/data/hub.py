@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from sgp import files, identity
+from sgp import files
 from sgp.errors import SgpError, first_few
+from sgp.identity import identity
 
 PROCESSOR = "preprocessor_config.json"
 OWL_TYPES = ("owlvit", "owlv2")
@@ -69,7 +70,7 @@ def weights_checksum(source: str, revision: str | None) -> str | None:
         except RemoteEntryNotFoundError:
             return None
         others = (path for path in single.parent.iterdir() if path.suffix in (".safetensors", ".bin", ".pth"))
-        return files.digest([identity.checksum(path) for path in ([single] if single.exists() else sorted(others))])
+        return identity([single] if single.exists() else sorted(others))
 
 
 def load_pretrained(auto_class: str, source: str, revision: str | None, unused: tuple[str, ...] = ()) -> Any:

@@ -5,10 +5,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from sgp import identity
+from sgp import checksums
+from sgp.checksums import MISSING, Checksums
 from sgp.data.store import Store
-from sgp.files import digest, digest_arrays
-from sgp.identity import MISSING, Checksums
+from sgp.identity import identity
 
 _checked: WeakKeyDictionary[Store, dict[str, Checksums]] = WeakKeyDictionary()  # once for each opening of a store
 
@@ -17,17 +17,18 @@ def image_checksums(store: Store, split: str) -> Checksums:
     """[G] of the image files. If their whole folder is gone, those last seen, so that caches serve without it."""
     checked, files = _checked.setdefault(store, {}), store.split(split).files
     if split not in checked:
-        index = store.cache / f".images-{split}-{digest(store.images and store.images.resolve(), list(files))}.npz"
-        if store.images and not store.images.exists() and (last := identity.read_index(index)) is not None:
+        folder = str(store.images and store.images.resolve())
+        index = store.cache / f".images-{split}-{identity(folder, list(files))}.npz"
+        if store.images and not store.images.exists() and (last := checksums.read_index(index)) is not None:
             checked[split] = last[:, 0]
         else:
-            checked[split] = identity.checksums([store.image_path(file) for file in files], index)
+            checked[split] = checksums.checksums([store.image_path(file) for file in files], index)
     return checked[split]
 
 
 def images_digest(store: Store, split: str, count: int | None = None) -> str:
     """Of a split's images, or its first `count`, and of how they are read."""
-    return digest(digest_arrays([image_checksums(store, split)[:count]]), store.origin.upright)
+    return identity(image_checksums(store, split)[:count], store.origin.upright)
 
 
 def image_keys(store: Store, split: str, *, pixels: bool) -> Checksums:

@@ -9,9 +9,9 @@ import numpy as np
 
 from sgp.data.store import Store
 from sgp.errors import SgpError, first_few
-from sgp.files import digest
 from sgp.graph import UNKNOWN, Graphs, Ints, SceneGraph, Vocabulary, starts
 from sgp.graph_json import find_class, suggestion
+from sgp.identity import identity
 
 log = logging.getLogger(__name__)
 
@@ -127,7 +127,7 @@ def in_vocabulary(store: Store, vocabulary: Vocabulary, split: str, *, drop_unkn
         vocabulary=vocabulary,
         splits={name: translate(graphs, vocabulary) for name, graphs in store.splits.items()},
         origin=replace(store.origin, comparable=store.origin.comparable and not unknown),
-        fingerprint=digest(store.fingerprint, asdict(vocabulary)),
+        fingerprint=identity(store.fingerprint, asdict(vocabulary)),
         listed_predicates=tuple(sorted(listed[listed != ABSENT].tolist())),
     )
 

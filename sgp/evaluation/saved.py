@@ -15,8 +15,9 @@ from sgp.errors import SgpError
 from sgp.evaluation.evaluator import Result, metric_names
 from sgp.evaluation.metrics.average_precision import Threshold, TripleAP
 from sgp.evaluation.recalls import KS, Difference, Interval, Recalls, differences, intervals
-from sgp.files import atomic, digest, write_json
+from sgp.files import atomic, write_json
 from sgp.graph import Task, Vocabulary
+from sgp.identity import identity
 from sgp.settings import typed
 
 ANNOTATED_BOXES = "annotated"
@@ -52,7 +53,7 @@ class Protocol:
             predicates=len(store.listed_predicates or store.vocabulary.predicates[1:]),
             debias=debias,
             tde=tde,
-            truth=digest(asdict(store.vocabulary), list(truth.image_ids), hashes, seen),
+            truth=identity(asdict(store.vocabulary), list(truth.image_ids), hashes, seen),
         )
 
     def __str__(self) -> str:

@@ -20,8 +20,9 @@ from sgp.data.loader import prefetch
 from sgp.data.sampling import BatchIndices
 from sgp.data.store import Store
 from sgp.errors import SgpError
-from sgp.files import CACHE_ADVICE, atomic, digest, digest_tensors, writing
+from sgp.files import CACHE_ADVICE, atomic, writing
 from sgp.graph import UNKNOWN, Graphs, Ints, SceneGraph, Task, Vocabulary
+from sgp.identity import identity
 from sgp.models.backbones.backbone_settings import BackboneConfig
 from sgp.models.base import Model
 from sgp.models.detectors.closed_set import ClosedSetDetector
@@ -132,12 +133,12 @@ class BoxFinder:
             return self._detect(inputs)
         made_by = (
             detector.backbone.fingerprint(),
-            digest_tensors(detector.state_dict()),
+            identity(detector.state_dict()),
             asdict(self.settings),
             SCORE_POWER,
             NESTED,
         )
-        path = inputs.cache_path("boxes", digest(made_by, self.model.vocabulary.labels)).with_suffix(".npz")
+        path = inputs.cache_path("boxes", identity(made_by, self.model.vocabulary.labels)).with_suffix(".npz")
         if boxes := runtime.on_main(lambda: _read_boxes(path, store.split(split))):
             return boxes
         boxes = self._detect(inputs)

@@ -27,8 +27,8 @@ from sgp.data.provenance import images_digest
 from sgp.data.sampling import in_order
 from sgp.data.store import Store
 from sgp.errors import SgpError, first_few
-from sgp.files import digest, digest_tensors
 from sgp.graph import UNKNOWN, Ints, Task
+from sgp.identity import identity
 from sgp.models.backbones.backbone import Backbone
 from sgp.models.base import Model
 from sgp.models.detectors.token_detector import Detector
@@ -97,7 +97,7 @@ class SplitInputs:
             features = pooled_features(model, replace(batch, maps=backbone.maps_of(batch)))
             return features.boxes, features.unions[batch.packing.unordered_pairs()[0]]
 
-        name = self._name("features", backbone.fingerprint(), detector and digest_tensors(detector.state_dict()))
+        name = self._name("features", backbone.fingerprint(), detector and identity(detector.state_dict()))
         shapes, size = self._feature_shapes(backbone), self.runtime.extraction_batch
         return self._cached(name, shapes, extract, lambda: self.image_loader(backbone, cache_maps=bool(detector)), size)
 
@@ -116,7 +116,7 @@ class SplitInputs:
         def loader() -> Loader:
             return self._loader(SplitTensors(features=self.features(baseline) if backbone else None))
 
-        spec, weights = baseline.spec, digest_tensors(baseline.state_dict())
+        spec, weights = baseline.spec, identity(baseline.state_dict())
         name = self._name("probabilities", spec.target, spec.settings, weights, backbone and backbone.fingerprint())
         size = EXPORT_FACTOR * self.runtime.extraction_batch
         return self._cached(name, shapes, export, loader, size, pixels=backbone is not None)
@@ -128,7 +128,7 @@ class SplitInputs:
     def _name(self, kind: str, *made_by: object) -> str:
         """Without the images, so that an unfinished cache outlives the repair of one that it has not reached."""
         boxes = self.detected.fingerprint() if self.detected else None
-        return f"{kind}-{self.split}-{digest(cache.VERSION, self.store.fingerprint, boxes, made_by)}"
+        return f"{kind}-{self.split}-{identity(cache.VERSION, self.store.fingerprint, boxes, made_by)}"
 
     def _path(self, name: str, pixels: bool = True) -> Path:
         return self.store.cache / (f"{name}-{images_digest(self.store, self.split)}.h5" if pixels else f"{name}.h5")

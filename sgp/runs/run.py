@@ -19,12 +19,12 @@ import torch
 import yaml
 from pydantic import Field
 
+from sgp.checksums import Checksums
 from sgp.data.provenance import image_keys
 from sgp.data.store import Store
 from sgp.errors import SgpError
 from sgp.files import RUN_ADVICE, atomic, read_json, write_json, write_text, writing
 from sgp.graph import Task, Vocabulary
-from sgp.identity import Checksums
 from sgp.models.base import Model
 from sgp.models.detectors.proposals import DetectorSettings
 from sgp.models.spec import ModelSpec

@@ -22,8 +22,8 @@ from sgp.evaluation.evaluator import evaluate
 from sgp.evaluation.metrics.open_images import predicates_per_pair
 from sgp.evaluation.ranking import debias, rank
 from sgp.evaluation.saved import ANNOTATED_BOXES, Protocol, Source, TaskEvaluation, load_evaluations
-from sgp.files import digest, digest_tensors
 from sgp.graph import UNKNOWN, Floats, Ints, SceneGraph, Task
+from sgp.identity import identity
 from sgp.models.backbones.pretraining import pretraining_of
 from sgp.models.base import Model
 from sgp.models.detectors.proposals import DetectorSettings
@@ -178,7 +178,7 @@ class RunEvaluator:
 def weights_digest(model: Model, store: Store, split: str) -> str:
     """What metrics belong to. The images count, since other ones under the same annotations give other metrics."""
     pixels = model.backbone and (images_digest(store, split), model.backbone.settings.weights_identity())
-    return digest(digest_tensors(model.state_dict()), store.fingerprint, pixels)
+    return identity(identity(model.state_dict()), store.fingerprint, pixels)
 
 
 def evaluations_to_compare(

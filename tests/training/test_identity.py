@@ -11,7 +11,7 @@ import pytest
 import torch
 from PIL import Image
 
-from sgp import identity
+from sgp import checksums
 from sgp.data import cache
 from sgp.data.store import Store, write_store
 from sgp.errors import SgpError
@@ -84,10 +84,10 @@ def test_files_that_were_checked_once_are_not_read_again(tmp_path, monkeypatch):
     paths = [tmp_path / str(number) for number in range(300)]
     for path in paths:
         path.write_text(path.name)
-    first, read = identity.checksums(paths, tmp_path / "index"), []
-    monkeypatch.setattr(identity, "_read", lambda path: read.append(path) or 1)
+    first, read = checksums.checksums(paths, tmp_path / "index"), []
+    monkeypatch.setattr(checksums, "_read", lambda path: read.append(path) or 1)
     paths[7].write_text("changed")
-    assert np.flatnonzero(identity.checksums(paths, tmp_path / "index") != first).tolist() == [7]
+    assert np.flatnonzero(checksums.checksums(paths, tmp_path / "index") != first).tolist() == [7]
     assert read == [paths[7]] and len(set(first)) == 300
 
 

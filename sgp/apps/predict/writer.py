@@ -16,8 +16,9 @@ from sgp.apps.predict.inputs import CONFIG, DRAWINGS, GRAPHS, OUTPUT, PAGE, Inpu
 from sgp.apps.predict.pipeline import above
 from sgp.data.graph_file import line_error
 from sgp.errors import SgpError
-from sgp.files import digest, read_json, write_json, write_text
+from sgp.files import read_json, write_json, write_text
 from sgp.graph import SceneGraph, Vocabulary
+from sgp.identity import identity
 from sgp.output_folder import OutputFolder
 from sgp.progress import tqdm
 from sgp.reporting.pages import render
@@ -137,7 +138,7 @@ class PredictionWriter:
             return None
         parts = file.split("/")
         if {"", ".", ".."} & set(parts) or max(len(part.encode()) for part in parts) > MAX_NAME:
-            file = digest(file)
+            file = identity(file)
         return f"{DRAWINGS}/{file}{'' if frame is None else f'/{frame:06}'}.{self.config.drawings}"
 
     def _read(self) -> Iterator[tuple[Origin, SceneGraph]]:

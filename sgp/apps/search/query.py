@@ -12,7 +12,7 @@ from sgp.apps.search.index import GraphIndex
 from sgp.apps.search.pattern import WILDCARD, Names, Pattern, Term, label_names, predicate_names, read_pattern
 from sgp.data.text.encoder import encode_names
 from sgp.errors import SgpError
-from sgp.files import digest
+from sgp.identity import identity
 from sgp.settings import UserPath
 
 if TYPE_CHECKING:
@@ -72,8 +72,8 @@ def load_parser(settings: SentenceSettings) -> "SentenceParser":
     cache, captions = settings.cache, settings.captions
     if captions and not captions.is_file():
         raise SgpError(f"sentences.captions={captions} is not a file")
-    source = (captions.resolve(), captions.stat().st_mtime_ns) if captions else settings.checksum
-    saved = cache / f"parser-{digest(PARSER_VERSION, source)}.npz"
+    source = captions or settings.checksum
+    saved = cache / f"parser-{identity(PARSER_VERSION, source)}.npz"
     try:
         return SentenceParser.load(saved)
     except (FileNotFoundError, BadZipFile, EOFError, ValueError):  # absent or damaged

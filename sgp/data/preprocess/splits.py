@@ -4,8 +4,8 @@ import numpy as np
 
 from sgp.data.preprocess.source import PreprocessStats
 from sgp.errors import SgpError
-from sgp.files import digest
 from sgp.graph import Graphs, Ints, expand, starts
+from sgp.identity import identity
 
 MAX_VAL_IMAGES = 5_000
 
@@ -60,7 +60,7 @@ def cut_test(splits: dict[str, Graphs], share: float, stats: PreprocessStats, se
     if len(candidates) < 2:
         raise SgpError(f"data.test={share:g} needs two {name} images with a relation, and there are {len(candidates)}")
     count = int(np.clip(round(share * len(candidates)), 1, len(candidates) - 1))
-    test = np.sort(sorted(candidates, key=lambda index: digest(seed, graphs.image_ids[index]))[:count])
+    test = np.sort(sorted(candidates, key=lambda index: identity(seed, graphs.image_ids[index]))[:count])
     stats.notes.append(
         f"The test split was cut from {name}: at random (seed={seed}), {count:,} of {len(graphs):,} images."
     )

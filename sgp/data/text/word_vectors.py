@@ -13,8 +13,9 @@ from sgp.data.store import Store
 from sgp.data.text import glove
 from sgp.data.text.encoder import encode_names
 from sgp.errors import SgpError, first_few
-from sgp.files import CACHE_ADVICE, atomic, digest, writing
+from sgp.files import CACHE_ADVICE, atomic, writing
 from sgp.graph import Floats
+from sgp.identity import identity
 
 CACHE_VERSION = 1  # raise it when the same source starts to give other vectors
 
@@ -46,27 +47,21 @@ def word_vectors(store: Store, settings: WordSettings) -> WordVectors:
     if settings.file is not None:
         if not settings.file.is_file():
             raise SgpError(f"there is no file of word vectors at {settings.file}")
-        source, key = f"GloVe file {settings.file.name}", _stamp(settings.file)
+        source, key = f"GloVe file {settings.file.name}", settings.file
         find = partial(_from_file, names, settings.file)
     elif store.has_captions:
         source, key = "GloVe learned from the training captions", None
         find = partial(_from_captions, names, store)
     else:
-        source, key = f"text encoder {settings.encoder}", _stamp(Path(settings.encoder))
+        source, key = f"text encoder {settings.encoder}", Path(settings.encoder)
         find = partial(encode_names, names, settings.encoder, remedy="a GloVe file can replace it")
 
     log.info("word vectors: %s", source)
-    rows, missing = _cached(store.cache / f"words-{digest(CACHE_VERSION, store.fingerprint, source, key)}.npz", find)
+    rows, missing = _cached(store.cache / f"words-{identity(CACHE_VERSION, store.fingerprint, source, key)}.npz", find)
     if missing:
         log.warning("no word vector for %d of the words in class names: %s", len(missing), first_few(missing, 20))
     rows = (rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-12)).astype(np.float32)
     return WordVectors(rows[: len(labels)], np.insert(rows[len(labels) :], 0, 0, axis=0), source)
-
-
-def _stamp(path: Path) -> list[tuple[Path, int, int]]:
-    """Changes when the file, or one in the folder, does. Hashing gigabytes would cost as much as reading them."""
-    files = sorted(path.iterdir()) if path.is_dir() else [path]
-    return [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
 
 
 def _cached(path: Path, find: Callable[[], Found]) -> Found:

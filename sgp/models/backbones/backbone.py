@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool1d
 
 from sgp.batch import Batch, Features, as_cached
-from sgp.files import digest, digest_tensors
+from sgp.identity import identity
 from sgp.models.backbones.backbone_settings import BackboneSettings
 from sgp.models.backbones.networks import load_network
 from sgp.models.backbones.pooling import pool_boxes
@@ -58,7 +58,7 @@ class Backbone(nn.Module):
         """Of all that decides its feature maps, wherever its weights lie."""
         settings = self.settings
         shape = settings.architecture, settings.size, settings.width, settings.mean, settings.std
-        return digest(shape, settings.weights_identity(), digest_tensors(self.state_dict()), self.bf16)
+        return identity(shape, settings.weights_identity(), identity(self.state_dict()), self.bf16)
 
     def preprocess(self, images: Sequence[Image.Image]) -> Tensor:
         """Pixels [G, 3, H, W] in uint8, from RGB images of any size."""
