@@ -20,6 +20,7 @@ class OfflineRun:
     job_type: str = ""
     project: str = ""
     entity: str = ""
+    sweep: str = ""
     config: dict = field(default_factory=dict)
     history: list = field(default_factory=list)  # a dictionary for each `log`; nested keys are joined with dots
     summary: dict = field(default_factory=dict)
@@ -37,7 +38,7 @@ def read(file):
         kind = record.WhichOneof("record_type")
         if kind == "run":
             run.id, run.group, run.job_type = record.run.run_id, record.run.run_group, record.run.job_type
-            run.project, run.entity = record.run.project, record.run.entity
+            run.project, run.entity, run.sweep = record.run.project, record.run.entity, record.run.sweep_id
             run.config |= values(record.run.config.update)
         elif kind == "history":
             run.history.append(values(record.history.item))

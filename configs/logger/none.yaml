@@ -1,3 +1,5 @@
 name: none
 project: sgp
 entity: null
+images: false
+weights: false

@@ -69,7 +69,7 @@ def test_a_topics_report_has_each_topics_labels_and_images(shapes, baseline_run,
 
 def test_an_evaluation_joins_its_training_run_in_wandb(shapes, baseline_run, tmp_path):
     sgp("train", "model=crf", f"data.store={shapes}", f"baseline={baseline_run}", f"run_dir={tmp_path}")
-    sgp("eval", f"checkpoint={tmp_path}", "task=sgcls", "logger.project=mine")
+    sgp("eval", f"checkpoint={tmp_path}", "task=sgcls", "logger.project=mine", "logger.images=true")
     assert "The context matrix" in page(tmp_path)[1]
 
     training, run = sorted(offline_runs(tmp_path), key=lambda run: run.job_type, reverse=True)

@@ -132,7 +132,8 @@ def test_wandb_needs_no_key_and_gets_the_whole_run(gpi, tmp_path, monkeypatch):
     monkeypatch.setenv("NETRC", str(tmp_path / "none"))
     monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:1")
     run = tmp_path / "run"
-    assert "wandb sync" in sgp(*gpi, "logger=wandb", "logger.project=mine", "trainer.epochs=1", f"run_dir={run}").err
+    keys = ["logger=wandb", "logger.project=mine", "logger.weights=true"]
+    assert "wandb sync" in sgp(*gpi, *keys, "trainer.epochs=1", f"run_dir={run}").err
     (logged,) = offline_runs(run)
     assert (logged.project, logged.id) == ("mine", record_of(run)["id"])
     assert logged.config["model"] == yaml.safe_load((run / "config.yaml").read_text())["model"]
