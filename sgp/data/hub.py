@@ -40,14 +40,27 @@ def file(source: str, name: str, revision: str | None) -> Path:
 
 def read_json(source: str, name: str, revision: str | None) -> dict[str, Any]:
     """Empty if the checkpoint has no such file."""
-    from huggingface_hub.errors import RemoteEntryNotFoundError
-
+    if name == PROCESSOR and "pretrained_cfg" in read_json(source, "config.json", revision):
+        return {}  # timm's preprocessing is in config.json, so a cache that timm filled knows of no other file
     with loading(source):
-        try:
-            path = file(source, name, revision)
-        except RemoteEntryNotFoundError:
-            return {}
-        return files.read_json(path) if path.is_file() else {}
+        path = _file_if_any(source, name, revision)
+        return files.read_json(path) if path and path.is_file() else {}
+
+
+def _file_if_any(source: str, name: str, revision: str | None) -> Path | None:
+    """None if a hub or a mirror answers that there is no such file, or once did. Having no answer is an error."""
+    from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
+    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RemoteEntryNotFoundError
+
+    try:
+        return file(source, name, revision)
+    except RemoteEntryNotFoundError:
+        return None
+    except LocalEntryNotFoundError as error:
+        is_404 = isinstance(cause := error.__cause__, HfHubHTTPError) and cause.response.status_code == 404
+        if is_404 or try_to_load_from_cache(source, name, revision=revision) is _CACHED_NO_EXIST:
+            return None
+        raise
 
 
 def pin_revision(source: str, revision: str | None) -> str | None:
@@ -62,12 +75,8 @@ def pin_revision(source: str, revision: str | None) -> str | None:
 
 def weights_checksum(source: str, revision: str | None) -> str | None:
     """The same for a hub model and a copy of its files. None for a hub model that is not in one safetensors file."""
-    from huggingface_hub.errors import RemoteEntryNotFoundError
-
     with loading(source):
-        try:
-            single = file(source, "model.safetensors", revision)
-        except RemoteEntryNotFoundError:
+        if not (single := _file_if_any(source, "model.safetensors", revision)):
             return None
         others = (path for path in single.parent.iterdir() if path.suffix in (".safetensors", ".bin", ".pth"))
         return identity([single] if single.exists() else sorted(others))
