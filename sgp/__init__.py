@@ -4,6 +4,7 @@ graph = sgp.load("runs/gpi").predict("image.jpg")
 print(graph.triples(top=10))
 """
 
+import os
 from collections.abc import Mapping
 from importlib import import_module
 from os import PathLike
@@ -23,6 +24,11 @@ if TYPE_CHECKING:
     from sgp.data.store import Store
     from sgp.evaluation.graph_evaluator import GraphEvaluator as Evaluator
     from sgp.runs.run import Run
+
+# By default OpenMP's threads spin while they wait, which makes torch several times slower when a core is busy.
+# The setting is read when torch is first imported, which none of the imports above does.
+if not {"GOMP_SPINCOUNT", "KMP_BLOCKTIME"} & os.environ.keys():
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 __version__ = VERSION
 __all__ = [

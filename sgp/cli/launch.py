@@ -1,6 +1,7 @@
 """Start a command under Hydra, and turn a user's mistake into one line."""
 
 import importlib
+import io
 import logging
 import os
 import platform
@@ -56,6 +57,9 @@ def launch(command: str) -> None:
             importlib.import_module(f"sgp.cli.{command}").run(values, overrides)  # imported late, for a quick --help
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise its errors, not print them
+    for stream in (sys.stdout, sys.stderr):  # redirected on Windows, they would take only the local code page
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     _log_to_stderr()
     try:
         with reported():
