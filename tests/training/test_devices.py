@@ -12,9 +12,13 @@ import tqdm.std
 
 import sgp as package
 from sgp import progress
+from sgp.batch import Packing
 from sgp.data import loader
+from sgp.data.boxes import Boxes
+from sgp.data.store import Store
 from sgp.errors import SgpError
 from sgp.models.backbones.backbone_settings import BackboneSettings
+from sgp.models.layers.recurrent import BiLSTM
 from sgp.runs import devices
 from sgp.runs.run import Run
 from sgp.runs.runtime import Runtime
@@ -56,7 +60,7 @@ def test_loading_sets_no_device_and_joins_no_process_group(baseline_run, monkeyp
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setattr(torch.distributed, "init_process_group", Mock())
     package.load(baseline_run, device="cpu")
-    mock_cuda(monkeypatch, is_available=True, device_count=2, set_device=None, is_bf16_supported=True)
+    mock_cuda(monkeypatch, is_available=True, device_count=2, set_device=None, get_device_capability=(8, 0))
     monkeypatch.setattr(devices, "_kernel_problem", lambda _: None)
     assert Runtime.start(device="cuda:1").device == torch.device("cuda", 1)
     assert not torch.cuda.set_device.called and not torch.distributed.init_process_group.called
@@ -69,9 +73,32 @@ def test_workers_follow_the_allocation(monkeypatch):
     assert Runtime.start(device="cpu").workers == 3
 
 
-def test_memory_that_torch_keeps_idle_counts_as_free(monkeypatch):
-    mock_cuda(monkeypatch, mem_get_info=(1, 80), memory_reserved=70, memory_allocated=10)
-    assert loader._free_memory(torch.device("cuda", 0)) == 61
+@pytest.mark.parametrize(("in_use", "home"), [(10, "cuda"), (65, "cpu")])
+def test_caches_go_to_a_gpu_whose_memory_torch_holds_but_does_not_use(shapes, monkeypatch, in_use, home):
+    mock_cuda(monkeypatch, mem_get_info=(1, 80), memory_reserved=70, memory_allocated=in_use)
+    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, _: tensor)
+    boxes, cached = Boxes(Store.open(shapes).split("val")), loader.SplitTensors(torch.zeros(20, dtype=torch.uint8))
+    assert loader.Loader(boxes, torch.device("cuda", 0), cached=cached).home.type == home
+
+
+def test_bf16_follows_the_chosen_gpu_and_not_the_current_one(monkeypatch):
+    mock_cuda(monkeypatch, is_available=True, device_count=2, current_device=0)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: [(8, 0), (7, 5)][device.index])
+    monkeypatch.setattr(devices, "_kernel_problem", lambda _: None)
+    assert [Runtime.start(device=name).bf16 for name in ("cuda:0", "cuda:1")] == [True, False]
+
+
+@pytest.mark.parametrize("kind", ["cpu", "cuda"])
+def test_an_lstm_runs_outside_autocast(kind):
+    layer, autocast = BiLSTM(3, 4), []
+    for lstm in (layer.forwards, layer.backwards):
+        lstm.register_forward_pre_hook(lambda *_: autocast.append(torch.is_autocast_enabled(kind)))
+    torch.set_autocast_enabled(kind, True)  # torch.autocast would turn itself off without a GPU
+    try:
+        layer(torch.randn(5, 3), Packing.of([2, 3]))
+    finally:
+        torch.set_autocast_enabled(kind, False)
+    assert autocast == [False, False]
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,8 @@ class BiLSTM(nn.Module):
         """[N, width] from packed rows [N, *]."""
 
         def read(lstm: nn.Module, rows: Tensor) -> Tensor:
-            with torch.autocast("cpu", enabled=False):  # not every CPU has an LSTM kernel for bf16
+            # In fp32: not every CPU has an LSTM kernel for bf16, and CUDA's autocast would choose fp16.
+            with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
                 return to_packed(lstm(to_padded(rows.to(self.output.weight.dtype), packing)[0])[0], packing)
 
         flip = sorting_rows(-packing.node_index, packing)  # so that the padding comes last in both directions
