@@ -25,6 +25,7 @@ from tqdm import tqdm
 from benchmarks import plain_protocol
 from sgp.batch import Batch, Packing, Scores
 from sgp.evaluation.evaluator import Evaluator
+from sgp.evaluation.metrics.recall import Recall
 from sgp.evaluation.predictions import exported, ranked, read_predictions
 from sgp.evaluation.ranking import rank
 from sgp.evaluation.recalls import intervals
@@ -62,7 +63,7 @@ def measure(images: int = VG150_TEST_IMAGES) -> dict[str, Any]:
         with timed("evaluator"):
             result = fast.result()
         with timed("intervals"):
-            intervals(result.recalls, seed=0)
+            intervals(result.of(Recall).recalls(), seed=0)
         with timed("json"), path.open(encoding="utf-8") as file:
             for line in file:
                 json.loads(line)

@@ -157,6 +157,9 @@ def evaluate(truths: Graphs, predictions: Iterable[SceneGraph], task: Task, trai
         constrained, unconstrained = ranked_lists(graph)
         detections += judged(truth, graph, constrained[:100], pair_iou, lambda value: value >= 0.5)
         distinct += len(set(described(truth, truth.relations.tolist())))
+        if task != Task.SGDET:
+            right = graph.labels == truth.labels if len(graph.labels) else np.zeros(len(truth.labels))
+            terms["entity_accuracy"] += right.tolist()
         if not len(truth.relations):
             continue
         predicates = truth.relations[:, 2].tolist()
@@ -175,8 +178,6 @@ def evaluate(truths: Graphs, predictions: Iterable[SceneGraph], task: Task, trai
             entries = [entry for entry in constrained if (entry[0], entry[1]) in annotated]
             for k in KS:
                 terms[f"A@{k}"] += hits(truth, graph, entries[:k])
-            right = graph.labels == truth.labels if len(graph.labels) else np.zeros(len(truth.labels))
-            terms["entity_accuracy"] += right.tolist()
 
     metrics = {name: 100 * fmean(values) for name, values in terms.items()}
     for name, recalls in per_predicate.items():

@@ -170,9 +170,10 @@ def _finish(
         for task, evaluation in writer.records.items() if logger else ():
             prefix = f"{writer.protocol.split}/{task}"
             logger.values({f"{prefix}/{name}": value for name, value in evaluation.summary.metrics.items()})
-            rows = per_predicate(evaluation.recalls, writer.store.vocabulary)
-            columns = ["predicate", *next(iter(rows.values()))]
-            logger.table(f"{prefix}/per_predicate", columns, [[name, *row.values()] for name, row in rows.items()])
+            if evaluation.recalls:
+                rows = per_predicate(evaluation.recalls, writer.store.vocabulary)
+                columns = ["predicate", *next(iter(rows.values()))]
+                logger.table(f"{prefix}/per_predicate", columns, [[name, *row.values()] for name, row in rows.items()])
             logger.figures(f"{prefix}/examples", list(writer.examples[task].values()))
     files = ["metrics.json", "tables.md", "tables.tex", *["report.html"] * writer.report]
     files += [f"{task}.jsonl" for task in writer.records if writer.export]

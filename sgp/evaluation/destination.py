@@ -10,7 +10,6 @@ from sgp.output_folder import OutputFolder
 
 REPORT, TABLES = "report.html", "tables"
 ALWAYS_WRITTEN = (METRICS_FILE, f"{TABLES}.md", f"{TABLES}.tex", *map(recalls_name, Task))
-REPORT_MARK = b"A relation is found when both labels and the predicate are right"  # in every report that sgp wrote
 
 
 def export_name(task: Task) -> str:
@@ -51,7 +50,4 @@ def stale_files(before: Mapping[Task, TaskEvaluation], after: Mapping[Task, Task
 
 def _unlisted(directory: Path) -> list[str]:
     """An export is never among them: nothing tells it from a prediction file of the user's."""
-    if not load_evaluations(directory):
-        return []
-    report = directory / REPORT
-    return [*ALWAYS_WRITTEN, *([REPORT] if report.is_file() and REPORT_MARK in report.read_bytes() else [])]
+    return [*ALWAYS_WRITTEN, REPORT] if load_evaluations(directory) else []

@@ -86,7 +86,7 @@ class DiagnosticsCollector:
 
     def _add(self, images: Ints, prediction: BatchPrediction) -> None:
         truth, vocabulary, ranking = self.truth, self.truth.vocabulary, prediction.ranking
-        for t, adjusted in prediction.curve.items():
+        for t, adjusted in prediction.curve.items() if len(truth.relations) else ():
             if t not in self.curve:
                 self.curve[t] = Evaluator(truth, self.task, listed_predicates=self._listed, metrics=[Recall])
             self.curve[t].add(images, adjusted)

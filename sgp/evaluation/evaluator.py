@@ -38,21 +38,26 @@ class Result:
     """One task's outcome on one split."""
 
     task: Task
+    truth: Graphs
     metrics: dict[str, float]  # in percent; one that cannot be computed, such as zR without `train`, is left out
-    missing: int  # images with a true relation that were never added
-    empty: int  # those that were added without any relation
+    missing: int  # images with a true box that were never added
+    empty: int  # images with a true relation that were added without any
     accumulators: Sequence[Metric]  # for what lies behind the numbers, such as a precision-recall curve
 
     def of(self, kind: type[M]) -> M:
         return next(metric for metric in self.accumulators if isinstance(metric, kind))
 
     @cached_property
-    def recalls(self) -> Recalls:
-        return self.of(Recall).recalls()
+    def recalls(self) -> Recalls | None:
+        """None for a split that has boxes only."""
+        return self.of(Recall).recalls() if len(self.truth.relations) else None
 
 
 class Evaluator:
-    """Scores images in any order. One that is never added counts as an empty graph."""
+    """Scores images in any order. One that is never added counts as an empty graph.
+
+    A split that has boxes and no relation gets only the box metrics.
+    """
 
     def __init__(
         self,
@@ -64,11 +69,15 @@ class Evaluator:
         metrics: Sequence[type[Metric]] = METRICS,
     ) -> None:
         """`Benchmark` explains the arguments. `source` is the store's `origin.source`."""
-        if not len(truth.relations):
-            raise SgpError("the split has no relation, so there is nothing to recall")
+        has_relations = len(truth.relations) > 0
+        if not len(truth.boxes):
+            raise SgpError("the split has no annotated box, so there is nothing to score")
+        if task == Task.PREDCLS and not has_relations:
+            raise SgpError("the split has no relation, so predcls has nothing to score: use task=sgcls or task=sgdet")
         self.truth, self.task = truth, task
         benchmark = Benchmark(truth, task, train, listed_predicates)
-        self._metrics = [metric(benchmark) for metric in metrics if metric.names(task, source)]
+        kinds = [metric for metric in metrics if has_relations or not metric.needs_relations]
+        self._metrics = [metric(benchmark) for metric in kinds if metric.names(task, source)]
         self._lengths = np.full(len(truth), -1)  # of each image's ranking; -1 until it is added
 
     @classmethod
@@ -89,8 +98,9 @@ class Evaluator:
 
     def result(self) -> Result:
         metrics = {name: value for metric in self._metrics for name, value in metric.result().items()}
-        missing, empty = (int((self._lengths[self.truth.relation_counts > 0] == length).sum()) for length in (-1, 0))
-        return Result(self.task, metrics, missing, empty, self._metrics)
+        missing = int(((self._lengths == -1) & (self.truth.box_counts > 0)).sum())
+        empty = int(((self._lengths == 0) & (self.truth.relation_counts > 0)).sum())
+        return Result(self.task, self.truth, metrics, missing, empty, self._metrics)
 
 
 def evaluate(store: Store, split: str, task: Task, rankings: Iterable[tuple[Ints, Ranking]]) -> Result:

@@ -11,7 +11,7 @@ from sgp.data.store import Store
 from sgp.errors import SgpError, first_few
 from sgp.evaluation.matching import MIN_IOU, MISSED, Matcher
 from sgp.evaluation.ranking import TOP, rank_graphs
-from sgp.graph import Floats, Graphs, Ints, SceneGraph
+from sgp.graph import Floats, Graphs, SceneGraph
 
 EXAMPLES, WORST, MAX_CHOSEN = 4, 3, 100  # images
 MAX_ARROWS = 12  # predicted relations in a drawing
@@ -115,10 +115,8 @@ def image_recalls(batch: Matcher, predicate: int | None) -> Floats:
 def _random_images(store: Store, split: str, predicate: int | None, seed: int) -> list[int]:
     """Whatever their scores; first among images that have a file, and few enough boxes to read."""
     truth = store.split(split)
-    owners: Ints = (
-        truth.relation_graph if predicate is None else truth.relation_graph[truth.relations[:, 2] == predicate]
-    )
-    images = np.random.default_rng(seed).permutation(np.unique(owners))
+    owners = truth.relation_graph if predicate is None else truth.relation_graph[truth.relations[:, 2] == predicate]
+    images = np.random.default_rng(seed).permutation(np.unique(owners) if len(owners) else len(truth))
     readable = (truth.box_counts >= 4) & (truth.box_counts <= 10) & (truth.relation_counts <= MAX_ARROWS)
     ordered = images[np.argsort(~readable[images], kind="stable")].tolist()
     with_file = list(islice((image for image in ordered if store.image_path(truth.files[image])), EXAMPLES))

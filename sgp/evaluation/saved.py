@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 from zipfile import BadZipFile
@@ -14,6 +14,7 @@ from sgp.data.store import Store
 from sgp.errors import SgpError
 from sgp.evaluation.evaluator import Result, metric_names
 from sgp.evaluation.metrics.average_precision import Threshold, TripleAP
+from sgp.evaluation.metrics.box_map import BoxMAP
 from sgp.evaluation.recalls import KS, Difference, Interval, Recalls, differences, intervals
 from sgp.files import atomic, write_json
 from sgp.graph import Task, Vocabulary
@@ -31,7 +32,7 @@ class Protocol:
 
     data: str
     split: str
-    images: int  # those with a true relation
+    images: int  # those with a true relation; all, if the split has boxes only
     comparable: bool  # with published results: this is the whole released VG150 test split
     predicates: int  # what mR divides by
     debias: float
@@ -48,7 +49,7 @@ class Protocol:
         return cls(
             data=store.origin.title,
             split=split,
-            images=int((truth.relation_counts > 0).sum()),
+            images=int((truth.relation_counts > 0).sum()) or len(truth),
             comparable=store.origin.comparable and split == "test",
             predicates=len(store.listed_predicates or store.vocabulary.predicates[1:]),
             debias=debias,
@@ -77,6 +78,7 @@ class Source:
     warnings: tuple[str, ...] = ()  # such as "344 of 378 val images were trained on"
     parameters: int | None = None  # those that training sets
     training_seconds: float | None = None
+    never_beat_start: bool = False  # no epoch did better on val, so these are the weights that training began with
 
 
 @dataclass(frozen=True)
@@ -102,21 +104,35 @@ class TaskSummary:
     empty: int
     comparison: Comparison | None = None
     threshold: Threshold | None = None  # the suggested `min_score`, on the val split only
+    per_label: dict[str, dict[str, int | float]] = field(default_factory=dict)  # in SGDet: "boxes" and "AP50"
 
 
 @dataclass(frozen=True, eq=False)
 class TaskEvaluation:
     summary: TaskSummary
-    recalls: Recalls
+    recalls: Recalls | None  # None for a split that has boxes only
 
     @classmethod
     def of(cls, result: Result, protocol: Protocol, source: Source, seed: int) -> Self:
-        spread = intervals(result.recalls, seed)
-        summary = TaskSummary(result.task, protocol, source, result.metrics, spread, result.missing, result.empty)
-        threshold = result.of(TripleAP).curve().best_threshold() if protocol.split == "val" else None
-        return cls(replace(summary, threshold=threshold), result.recalls)
+        recalls, truth = result.recalls, result.truth
+        precisions = result.of(BoxMAP).per_label if result.task == Task.SGDET else {}
+        counts, labels = np.bincount(truth.labels).tolist(), truth.vocabulary.labels
+        summary = TaskSummary(
+            result.task,
+            protocol,
+            source,
+            result.metrics,
+            intervals(recalls, seed) if recalls else {},
+            result.missing,
+            result.empty,
+            threshold=result.of(TripleAP).curve().best_threshold() if recalls and protocol.split == "val" else None,
+            per_label={labels[label]: {"boxes": counts[label], "AP50": ap} for label, ap in precisions.items()},
+        )
+        return cls(summary, recalls)
 
     def compared(self, other: "TaskEvaluation", seed: int) -> Self:
+        if not (self.recalls and other.recalls):
+            raise SgpError("compare= needs relations, and this split has none: `sgp reproduce` puts runs in one table")
         theirs = other.summary
         gaps = differences(self.recalls, other.recalls, seed)
         comparison = Comparison(theirs.source, theirs.protocol.debias, gaps, theirs.protocol.tde)
@@ -151,7 +167,7 @@ def merged(earlier: Mapping[Task, TaskEvaluation], new: Mapping[Task, TaskEvalua
 
 def save_evaluations(directory: Path, evaluations: Mapping[Task, TaskEvaluation], vocabulary: Vocabulary) -> None:
     for task, evaluation in evaluations.items():
-        arrays = {field.name: getattr(evaluation.recalls, field.name) for field in fields(Recalls)}
+        arrays = asdict(evaluation.recalls) if evaluation.recalls else {}
         with atomic(directory / recalls_name(task)) as scratch, scratch.open("wb") as file:
             np.savez_compressed(file, summary=json.dumps(asdict(evaluation.summary)), **arrays)
     write_json(directory / METRICS_FILE, _metrics_file(list(evaluations.values()), vocabulary))
@@ -163,7 +179,9 @@ def _metrics_file(records: Sequence[TaskEvaluation], vocabulary: Vocabulary) -> 
     sources = {task: asdict(of.source) | {"missing": of.missing, "empty": of.empty} for task, of in tasks.items()}
     content["protocol"] = asdict(records[0].summary.protocol) | {"tasks": sources}
     content["intervals"] = {task: of.intervals for task, of in tasks.items()}
-    content["per_predicate"] = {record.summary.task: per_predicate(record.recalls, vocabulary) for record in records}
+    content["per_predicate"] = {of.summary.task: per_predicate(of.recalls, vocabulary) for of in records if of.recalls}
+    if per_label := {task: of.per_label for task, of in tasks.items() if of.per_label}:
+        content["per_label"] = per_label
     if thresholds := {task: asdict(of.threshold) for task, of in tasks.items() if of.threshold}:
         content["threshold"] = thresholds
     if comparisons := {task: asdict(of.comparison) for task, of in tasks.items() if of.comparison}:
@@ -186,6 +204,7 @@ def _load(path: Path) -> TaskEvaluation:
     try:
         with path.open("rb") as file, np.load(file) as arrays:
             values = {RELEASED_ARRAYS.get(name, name): array[()] for name, array in arrays.items()}
-        return TaskEvaluation(typed(TaskSummary, json.loads(values.pop("summary")), "summary"), Recalls(**values))
+        summary = typed(TaskSummary, json.loads(values.pop("summary")), "summary")
+        return TaskEvaluation(summary, Recalls(**values) if values else None)
     except (BadZipFile, EOFError, KeyError, TypeError, ValueError, SgpError) as error:
         raise SgpError(f"{path} is damaged: delete it, and evaluate again") from error

@@ -74,7 +74,7 @@ def _is_report_of(path: Path, store: Store) -> bool:
 def _frequencies(names: Sequence[str], indices: Mapping[str, Ints]) -> list[Frequency]:
     counts = np.column_stack([np.bincount(values, minlength=len(names)) for values in indices.values()])
     totals = counts.sum(1)
-    shares = totals / totals.max()
+    shares = totals / totals.max(initial=1)
     return [Frequency(names[row], counts[row].tolist(), shares[row]) for row in np.argsort(-totals, kind="stable")]
 
 

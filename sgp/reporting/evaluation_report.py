@@ -2,8 +2,9 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ from sgp.files import write_text
 from sgp.graph import UNKNOWN, Floats, Graphs, Ints, Task
 from sgp.reporting import charts
 from sgp.reporting.drawing import data_uri, draw_boxes
-from sgp.reporting.example_charts import attention_map, side_by_side
+from sgp.reporting.example_charts import attention_map, boxes_only, side_by_side
 from sgp.reporting.pages import render
 from sgp.reporting.tables import Table
 from sgp.reporting.task_tables import TITLES, heading, tables_of
@@ -48,10 +49,8 @@ class TaskDiagnostics:
 def draw_examples(store: Store, collector: DiagnosticsCollector, examples: Sequence[Example]) -> dict[str, Figure]:
     """By image id."""
     task, predicate = collector.task, collector.selection.predicate
-    return {
-        example.truth.image_id: side_by_side(example, _image(store, example.truth.file), task, predicate)
-        for example in examples
-    }
+    draw = partial(side_by_side, task=task, predicate=predicate) if len(collector.truth.relations) else boxes_only
+    return {example.truth.image_id: draw(example, _image(store, example.truth.file)) for example in examples}
 
 
 def write_report(
@@ -85,6 +84,7 @@ def write_report(
         models=models,
         warnings=dict.fromkeys(warning for of in summaries for warning in of.source.warnings),
         protocol=protocol,
+        has_relations=len(truth.relations) > 0,
         sections=sections,
         context=context,
         topics=topics,
@@ -110,56 +110,49 @@ def _details(
     store: Store, summary: TaskSummary, diagnostics: TaskDiagnostics, examples: Mapping[str, Figure]
 ) -> dict[str, Any]:
     result, collector, vocabulary = diagnostics.result, diagnostics.collector, store.vocabulary
-    predicates = per_predicate(result.recalls, vocabulary)
-    curve = {t: evaluator.result().metrics for t, evaluator in collector.curve.items()}
     attended = [example for example in collector.examples if example.attention is not None]
-    precision, predicate = result.of(TripleAP).curve(), collector.selection.predicate
-    worst = draw_examples(store, collector, collector.worst)
+    figures: dict[str, Figure] = {}
+    predicate, predicate_table = collector.selection.predicate, None
+    if result.recalls:
+        predicates = per_predicate(result.recalls, vocabulary)
+        predicate_table = _predicate_table(summary, predicates)
+        figures["against_k"] = charts.recall_against_k(result.recalls)
+        figures["per_predicate"] = charts.recall_per_predicate(predicates)
+        if len((precision := result.of(TripleAP).curve()).scores):
+            figures["precision"] = charts.precision_against_recall(precision, summary.threshold)
+    if curve := {t: evaluator.result().metrics for t, evaluator in collector.curve.items()}:
+        figures["curve"] = charts.debias_curve(curve, summary.protocol.debias)
+    if attended:
+        figures["attention_per_label"] = charts.attention_per_label(collector.attention, vocabulary.labels)
     return {
-        "precision": data_uri(charts.precision_against_recall(precision, summary.threshold))
-        if len(precision.scores)
-        else None,
-        "worst": {image_id: data_uri(figure) for image_id, figure in worst.items()},
+        "charts": _embedded(figures),
+        "examples": _embedded(examples),
+        "worst": _embedded(draw_examples(store, collector, collector.worst)),
+        "attention": _embedded({e.truth.image_id: attention_map(e, _image(store, e.truth.file)) for e in attended}),
         "random": collector.selection.random,
         "predicate": None if predicate is None else vocabulary.predicates[predicate],
-        "against_k": data_uri(charts.recall_against_k(result.recalls)),
-        "curve": data_uri(charts.debias_curve(curve, summary.protocol.debias)) if curve else None,
-        "per_predicate": data_uri(charts.recall_per_predicate(predicates)),
-        "predicate_table": _predicate_table(summary, predicates),
-        "confusions": [table for table in _confusions(summary, result, collector.truth) if table.rows],
-        "examples": {image_id: data_uri(figure) for image_id, figure in examples.items()},
-        "attention": {
-            example.truth.image_id: data_uri(attention_map(example, _image(store, example.truth.file)))
-            for example in attended
-        },
-        "attention_per_label": (
-            data_uri(charts.attention_per_label(collector.attention, vocabulary.labels)) if attended else None
-        ),
+        "predicate_table": predicate_table,
+        "confusions": [table for table in _confusions(summary, result) if table.rows],
     }
 
 
-def _confusions(summary: TaskSummary, result: Result, truth: Graphs) -> list[Table]:
+def _embedded(figures: Mapping[str, Figure]) -> dict[str, str]:
+    return {name: data_uri(figure) for name, figure in figures.items()}
+
+
+def _confusions(summary: TaskSummary, result: Result) -> Iterator[Table]:
     """The commonest wrong predicates, and the commonest wrong labels."""
-    missed = (result.recalls.ranks[0, CONSTRAINED] >= TOP) & (result.of(Recall).predicted_predicates > 0)
-    labels = truth.labels if result.task == Task.SGDET else result.of(EntityAccuracy).predicted_labels
-    mislabelled = (labels != truth.labels) & (labels != UNKNOWN)
-    return [
-        Table(
-            f"Predicates: true relations whose ends are in the constrained top {TOP}, but only with another predicate. "
-            + heading(summary),
-            ["True predicate", "Predicted", "Times", "Share of the true"],
-            _commonest(
-                truth.relations[:, 2], result.of(Recall).predicted_predicates, missed, truth.vocabulary.predicates
-            ),
-            words=2,
-        ),
-        Table(
-            f"Labels of the annotated boxes. {heading(summary)}",
-            ["True label", "Predicted", "Times", "Share of the true"],
-            _commonest(truth.labels, labels, mislabelled, truth.vocabulary.labels),
-            words=2,
-        ),
-    ]
+    truth, columns = result.truth, ["Predicted", "Times", "Share of the true"]
+    if result.recalls:
+        predicted = result.of(Recall).predicted_predicates
+        missed = (result.recalls.ranks[0, CONSTRAINED] >= TOP) & (predicted > 0)
+        rows = _commonest(truth.relations[:, 2], predicted, missed, truth.vocabulary.predicates)
+        what = f"true relations whose ends are in the constrained top {TOP}, but only with another predicate"
+        yield Table(f"Predicates: {what}. {heading(summary)}", ["True predicate", *columns], rows, words=2)
+    if result.task != Task.SGDET:
+        labels = result.of(EntityAccuracy).predicted_labels
+        rows = _commonest(truth.labels, labels, (labels != truth.labels) & (labels != UNKNOWN), truth.vocabulary.labels)
+        yield Table(f"Labels of the annotated boxes. {heading(summary)}", ["True label", *columns], rows, words=2)
 
 
 def _commonest(true: Ints, predicted: Ints, wrong: Any, names: Sequence[str]) -> list[list[str]]:

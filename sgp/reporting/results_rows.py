@@ -85,6 +85,11 @@ class Row:
         return len(next(iter(self.seeds.values())))
 
     @property
+    def seeds_at_start(self) -> int:
+        """How many never beat their start."""
+        return sum(each.summary.source.never_beat_start for each in next(iter(self.seeds.values())))
+
+    @property
     def parameters(self) -> float | None:
         return _mean([source.parameters for source in self.sources])
 
@@ -103,8 +108,8 @@ class Row:
         return [each[metric] for each in metrics] if all(metric in each for each in metrics) else []
 
     def minus(self, other: "Row") -> dict[Task, dict[str, Difference]]:
-        shared = [task for task in self.seeds if task in other.seeds]
-        return {task: differences(self._pooled(task), other._pooled(task), seed=0) for task in shared}
+        ours, theirs = self._pooled(), other._pooled()
+        return {task: differences(ours[task], theirs[task], seed=0) for task in ours if task in theirs}
 
     def to_json(self, gaps: Mapping[Task, Mapping[str, Difference]]) -> dict[str, Any]:
         """Every metric, not only the table's."""
@@ -115,6 +120,7 @@ class Row:
             "training_seconds": self.training_seconds,
             "pretraining": " ".join(dict.fromkeys(s.pretraining for s in self.sources if s.pretraining)),
             "may_have_seen_test": any(source.may_have_seen_test for source in self.sources),
+            "never_beat_start": self.seeds_at_start > 0,
             "warnings": list(dict.fromkeys(warning for source in self.sources for warning in source.warnings)),
         }
         for task, evaluations in self.seeds.items():
@@ -130,9 +136,10 @@ class Row:
             }
         return content
 
-    def _pooled(self, task: Task) -> Recalls:
-        recalls = [evaluation.recalls for evaluation in self.seeds[task]]
-        return replace(recalls[0], ranks=np.concatenate([each.ranks for each in recalls]))
+    def _pooled(self) -> dict[Task, Recalls]:
+        """The recalls of all seeds as one. A split that has boxes only has none."""
+        found = {task: [each.recalls for each in seeds if each.recalls] for task, seeds in self.seeds.items()}
+        return {task: replace(of[0], ranks=np.vstack([each.ranks for each in of])) for task, of in found.items() if of}
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

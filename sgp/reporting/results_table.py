@@ -21,10 +21,11 @@ from sgp.reporting.pages import render
 from sgp.reporting.published import HERZIG, TABLE_1
 from sgp.reporting.results_rows import Row, row_key
 from sgp.reporting.tables import Table, write_tables
-from sgp.reporting.task_tables import NOISE, SEEN_TEST, TITLES, caveats, signed
+from sgp.reporting.task_tables import NEVER_BEAT_START, NOISE, SEEN_TEST, TITLES, caveats, marks, signed
 
 FILES = ("table.md", "table.tex", "table.json", "table.html")
 DEFAULT_METRICS = ("R@50", "mR@50")
+BOX_METRICS = ("entity_accuracy", "mAP50")  # the default for a split that has no relation
 VG150_METRICS = ("R@50", "R@100", "ng-R@50", "ng-R@100", "mR@50", "mR@100")  # the paper's Table 1, and mR
 MAX_NAME = 48  # characters in a terminal
 
@@ -61,7 +62,9 @@ def write_summary(
             raise SgpError(
                 f"{row.key} ({row.protocol}) and {loaded[0].key} ({loaded[0].protocol}) differ in split or truth"
             )
-    metrics = list(dict.fromkeys(metrics)) or (VG150_METRICS if loaded[0].protocol.comparable else DEFAULT_METRICS)
+    has_recalls = any(loaded[0].values(task, "R@50") for task in tasks)
+    default = VG150_METRICS if loaded[0].protocol.comparable else DEFAULT_METRICS if has_recalls else BOX_METRICS
+    metrics = list(dict.fromkeys(metrics)) or default
     columns = [(task, name) for task in tasks for name in metrics if any(row.values(task, name) for row in loaded)]
     if not columns:
         raise SgpError(f"no row has any of these metrics: {', '.join(metrics)}")
@@ -74,9 +77,8 @@ def write_summary(
         "models": {row.key: row.to_json(results.gaps.get(row.key, {})) for row in loaded},
     }
     k = next((k for name in metrics for k in KS if name.endswith(f"@{k}")), 50)
-    plots = {
-        TITLES[task]: data_uri(charts.recall_against_mean_recall(results.points(task, k), k)) for task in results.tasks
-    }
+    points = {TITLES[task]: results.points(task, k) for task in dict(columns) if has_recalls}
+    plots = {title: data_uri(charts.recall_against_mean_recall(each, k)) for title, each in points.items()}
     folder = summary_folder(out)
     with folder.scratch() as name:
         scratch = Path(name)
@@ -95,18 +97,11 @@ class Results:
     columns: Sequence[tuple[Task, str]]
 
     @property
-    def tasks(self) -> list[Task]:
-        return list(dict.fromkeys(task for task, _ in self.columns))
-
-    @property
     def protocol(self) -> Protocol:
         """With `debias` and `tde` only if every row has the same."""
-        protocol = replace(self.rows[0].protocol, tde=all(row.protocol.tde for row in self.rows))
-        return (
-            protocol
-            if all(row.protocol.debias == protocol.debias for row in self.rows)
-            else replace(protocol, debias=0)
-        )
+        values = {row.protocol.debias for row in self.rows}
+        debias, tde = values.pop() if len(values) == 1 else 0, all(row.protocol.tde for row in self.rows)
+        return replace(self.rows[0].protocol, debias=debias, tde=tde)
 
     @property
     def baseline(self) -> Row | None:
@@ -118,12 +113,13 @@ class Results:
         baseline = self.baseline
         return {row.key: row.minus(baseline) for row in self.rows if baseline and row is not baseline}
 
-    def means(self) -> Table:
+    def means(self, *, short_names: bool = False) -> Table:
         """A backbone or a number of seeds that all rows share is in the caption, and not in a column."""
         cited = [
             row for row in TABLE_1 if self.protocol.comparable and any(n in row.metrics(t) for t, n in self.columns)
         ]
-        columns = {"Model": [self._name(row) for row in self.rows] + [f"{row.model} (published)" for row in cited]}
+        names = [self._name(row, short=short_names) for row in self.rows]
+        columns = {"Model": names + [f"{row.model} (published)" for row in cited]}
         notes = [f"{self.protocol}."]
         backbones = [row.backbone for row in self.rows] + [row.backbone for row in cited]
         if len(set(backbones)) > 1:
@@ -175,8 +171,7 @@ class Results:
 
     def for_terminal(self) -> Table:
         """The means, and one difference: that of the first metric, in SGCls if the table has it."""
-        table = self.means()
-        table = replace(table, rows=[[one_line(name, MAX_NAME), *cells] for name, *cells in table.rows])
+        table = self.means(short_names=True)
         if not (self.baseline and (columns := self._compared_columns())):
             return table
         task, name = next((column for column in columns if column[0] == Task.SGCLS), columns[0])
@@ -198,9 +193,9 @@ class Results:
             )
         return points
 
-    def _name(self, row: Row) -> str:
+    def _name(self, row: Row, *, short: bool = False) -> str:
         name = row.method if self.protocol.debias else row_key(row.method, row.protocol.debias)
-        return name + "†" * any(source.may_have_seen_test for source in row.sources)
+        return (one_line(name, MAX_NAME) if short else name) + marks(*row.sources)
 
     def _compared_columns(self) -> list[tuple[Task, str]]:
         return [column for column in self.columns if any(self._gap(row, *column) for row in self.rows)]
@@ -217,14 +212,19 @@ class Results:
             notes += [f"SGDet's boxes: {each.summary.source.boxes}." for each in row.seeds.get(Task.SGDET, [])]
             if missing := max(each.summary.missing for seeds in row.seeds.values() for each in seeds):
                 notes.append(f"Up to {missing:,} images are missing, and score 0.")
+            if 0 < row.seeds_at_start < row.num_seeds:
+                notes.append(f"‡ holds for {row.seeds_at_start} of {row.num_seeds} seeds.")
             for note in notes:
                 holders[note][row.method] = None
         methods = {row.method for row in self.rows}
         unconstrained = any(name.startswith("ng-") for _, name in self.columns)
+        constraint = f"Recalls have the graph constraint{', except for ng-' * unconstrained}."
         return [
-            f"Recalls have the graph constraint{', except for ng-' * unconstrained}.",
+            *[constraint] * any("@" in name for _, name in self.columns),
             *(
-                note if note == SEEN_TEST or set(names) == methods else f"{note[:-1]} ({'; '.join(names)})."
+                note
+                if note in (SEEN_TEST, NEVER_BEAT_START) or set(names) == methods
+                else f"{note[:-1]} ({'; '.join(names)})."
                 for note, names in holders.items()
             ),
         ]
@@ -247,10 +247,6 @@ def _count(count: float | None) -> str:
 def _duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
-    return (
-        f"{seconds / 3600:.1f} h"
-        if seconds >= 6000
-        else f"{seconds / 60:.0f} min"
-        if seconds >= 600
-        else f"{seconds:.0f} s"
-    )
+    if seconds >= 6000:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 60:.0f} min" if seconds >= 600 else f"{seconds:.0f} s"

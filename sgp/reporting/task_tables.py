@@ -22,10 +22,13 @@ MEANINGS = {
 LONG_NAMES = {"AP": "Triple AP", "entity_accuracy": "Entity accuracy", "mAP50": "Box mAP at IoU 0.5"}
 NOISE = "* marks an interval without 0, so more than noise."
 SEEN_TEST = "† Its pretrained networks may have seen this data's test images."
+NEVER_BEAT_START = "‡ No epoch did better on val than the start, so the start is what is scored."
 
 
 def tables_of(summary: TaskSummary) -> list[Table]:
     """One task's metrics, then their comparison and the published rows where those apply."""
+    if not summary.intervals:
+        return [_boxes_only(summary)]
     tables = [_main(summary), _comparison(summary), _published(summary) if summary.protocol.comparable else None]
     return [table for table in tables if table]
 
@@ -38,11 +41,13 @@ def heading(summary: TaskSummary) -> str:
 def caveats(source: Source) -> list[str]:
     """Sentences that must stand beside a source's metrics."""
     notes = [source.pretraining, *(f"Warning: {warning}" for warning in source.warnings)]
-    return [note.rstrip(".") + "." for note in notes if note] + [SEEN_TEST] * source.may_have_seen_test
+    notes += [SEEN_TEST * source.may_have_seen_test, NEVER_BEAT_START * source.never_beat_start]
+    return [note.rstrip(".") + "." for note in notes if note]
 
 
-def marked(name: str, source: Source) -> str:
-    return f"{name}†" if source.may_have_seen_test else name
+def marks(*sources: Source) -> str:
+    """What follows a model's name. `caveats` explains them."""
+    return "†" * any(each.may_have_seen_test for each in sources) + "‡" * any(each.never_beat_start for each in sources)
 
 
 def signed(gap: Difference) -> str:
@@ -50,7 +55,7 @@ def signed(gap: Difference) -> str:
 
 
 def _described(source: Source) -> str:
-    return f"{marked(source.model, source)}; backbone: {source.backbone}; boxes: {source.boxes}"
+    return f"{source.model}{marks(source)}; backbone: {source.backbone}; boxes: {source.boxes}"
 
 
 def _main(summary: TaskSummary) -> Table:
@@ -69,6 +74,14 @@ def _main(summary: TaskSummary) -> Table:
         notes.append(f"Images scored 0: {summary.missing:,} missing, {summary.empty:,} with an empty graph.")
     cells = {name: f"{summary.metrics[name]:.1f} [{a:.1f}, {b:.1f}]" for name, (a, b) in summary.intervals.items()}
     return _by_family(" ".join(notes), cells)
+
+
+def _boxes_only(summary: TaskSummary) -> Table:
+    rows = [[LONG_NAMES.get(name, name), f"{value:.1f}"] for name, value in summary.metrics.items()]
+    rows += [[f"AP50 of {name} ({of['boxes']:,} boxes)", f"{of['AP50']:.1f}"] for name, of in summary.per_label.items()]
+    missing = f" Images scored 0: {summary.missing:,} missing." if summary.missing else ""
+    caption = f"{heading(summary)} The split has no relation, so only its boxes are scored.{missing}"
+    return Table(caption, ["Metric", "Percent"], rows)
 
 
 def _comparison(summary: TaskSummary) -> Table | None:
@@ -96,7 +109,7 @@ def _published(summary: TaskSummary) -> Table:
     names = [f"{family}@{k}" for family in ("R", "ng-R", "mR") for k in (50, 100)]
     source, task = summary.source, summary.task
     measured = [f"{summary.metrics[name]:.1f}" for name in names]
-    rows = [[marked(source.model, source), "measured here", source.backbone, source.boxes, *measured]]
+    rows = [[source.model + marks(source), "measured here", source.backbone, source.boxes, *measured]]
     citations: dict[str, int] = {}
     for row in PUBLISHED:
         if values := row.metrics(task):

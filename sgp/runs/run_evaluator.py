@@ -24,7 +24,7 @@ from sgp.evaluation.ranking import debias, rank
 from sgp.evaluation.saved import ANNOTATED_BOXES, Protocol, Source, TaskEvaluation, load_evaluations
 from sgp.graph import UNKNOWN, Floats, Ints, SceneGraph, Task
 from sgp.identity import identity
-from sgp.models.backbones.pretraining import pretraining_of
+from sgp.models.backbones.pretraining import may_have_seen, pretraining_of
 from sgp.models.base import Model
 from sgp.models.detectors.proposals import DetectorSettings
 from sgp.models.inputs import complete, with_box_scores
@@ -37,8 +37,6 @@ from sgp.runs.runtime import Runtime
 from sgp.runs.scoring import map_batches
 
 log = logging.getLogger(__name__)
-
-PRIVATE_SOURCES = ("shapes", "label_studio")  # generated, or the user's own: no network was pretrained on them
 
 
 @dataclass(frozen=True)
@@ -120,11 +118,11 @@ class RunEvaluator:
             ANNOTATED_BOXES if task != Task.SGDET else f"the file {boxes.path.name}" if boxes else str(self.box_finder),
             weights_digest(self.model, self.context.store, self.context.protocol.split),
             pretraining=" ".join(f"The {role} was pretrained on {each.data}." for role, each in seen.items()),
-            may_have_seen_test=self.context.store.origin.source not in PRIVATE_SOURCES
-            and any(each.may_include_visual_genome for each in seen.values()),
+            may_have_seen_test=may_have_seen(seen.values(), self.context.store, self.context.protocol.split),
             warnings=self.warnings,
             parameters=self.run.record.parameters,
             training_seconds=self.run.record.training_seconds,
+            never_beat_start=self.run.which == "best" and self.run.record.best_epoch == 0 and self.model.trainable,
         )
 
     def predictions(self, task: Task, *, detailed: bool) -> Iterator[tuple[Ints, BatchPrediction]]:

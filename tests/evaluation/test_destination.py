@@ -96,7 +96,7 @@ def test_an_evaluation_of_the_first_release_loads_and_is_replaced(write, tmp_pat
         released |= {"figures": json.dumps(summary), "places": arrays["ranks"]}
     np.savez(tmp_path / "recalls-sgcls.npz", **released)
     (tmp_path / ".evaluation-files.json").unlink()
-    (tmp_path / "report.html").write_text("A relation is found when both labels and the predicate are right, and ...")
+    (tmp_path / "report.html").write_text("its report")
 
     [loaded] = load_evaluations(tmp_path).values()
     assert loaded.summary == expected.summary

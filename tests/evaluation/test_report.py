@@ -11,7 +11,6 @@ from PIL import Image
 from sgp.data.store import Store
 from sgp.errors import SgpError
 from sgp.evaluation import examples
-from sgp.evaluation.destination import REPORT_MARK
 from sgp.evaluation.diagnostics import BatchPrediction, DiagnosticsCollector, of_graphs
 from sgp.evaluation.examples import ExampleSettings, MarkedGraph, Selection
 from sgp.evaluation.ranking import rank_graphs
@@ -52,7 +51,7 @@ def test_a_gpi_report_has_the_curve_the_examples_and_attention(gpi_run, tmp_path
     ]
     found = metrics(tmp_path / "a")
     assert f"min_score={found['threshold']['sgcls']['min_score']:.3g}" in text
-    assert REPORT_MARK.decode() in text and not re.search("<td[^>]*></td>", text)
+    assert not re.search("<td[^>]*></td>", text)
     evaluate(f"checkpoint={gpi_run}", "task=sgcls", "split=val", "debias=0.3", out=tmp_path / "a")
     assert metrics(tmp_path / "a") == found
     assert not (tmp_path / "a" / "report.html").exists()

@@ -117,6 +117,18 @@ def test_a_vg150_table_has_the_papers_rows_and_marks_what_may_have_seen_the_test
     assert stated.items() >= (source | {"warnings": ["3 were trained on"]}).items()
 
 
+def test_a_model_that_never_beat_its_start_is_marked_in_every_table(scored, tmp_path):
+    stuck, name = scored("gpi", 4, source={"never_beat_start": True}), "Ours, under a long name " * 3 + "!"
+    printed = write_summary({"baseline": [scored("baseline", 4)], name: [stuck, scored("gpi", 9)]}, tmp_path)
+    assert len(rows(tmp_path, f"{name}‡")) == 2 and rows(tmp_path, "Baseline")
+    assert "‡" in printed.splitlines()[-1] and "‡ holds for 1 of 2 seeds" in " ".join(printed.split())
+    for path in (*(tmp_path / f"table.{kind}" for kind in ("md", "tex", "html")), *stuck.glob("tables.*")):
+        text = path.read_text().replace(r"$^\ddagger$", "‡")
+        assert "‡ No epoch did better on val than the start" in text and ("!‡" in text or "gpi‡" in text), path
+    models = json.loads((tmp_path / "table.json").read_text())["models"]
+    assert [row["never_beat_start"] for row in models.values()] == [False, True]
+
+
 def test_unlike_or_absent_metrics_are_refused(scored, tmp_path):
     plain = scored("baseline", 5)
     for models, tasks, message in (

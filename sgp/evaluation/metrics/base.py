@@ -21,6 +21,8 @@ class Benchmark:
 class Metric(ABC):
     """Accumulates over one split. Batches come in any order, each image at most once, and some images never."""
 
+    needs_relations = True  # so it takes no part on a split that has boxes only
+
     def __init__(self, benchmark: Benchmark) -> None:
         self.benchmark, self.truth = benchmark, benchmark.truth
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from statistics import fmean
 
 import numpy as np
 from pycocotools.coco import COCO
@@ -9,16 +10,19 @@ from pycocotools.cocoeval import COCOeval
 
 from sgp.evaluation.matching import Matcher
 from sgp.evaluation.metrics.base import Benchmark, Metric
-from sgp.graph import Floats, Task
+from sgp.graph import MAX_BOXES, Floats, Task
 from sgp.progress import tqdm
 
 
 class BoxMAP(Metric):
-    """Over the images that have a true relation."""
+    """Over every image, and over the labels that the split has."""
+
+    needs_relations = False
 
     def __init__(self, benchmark: Benchmark) -> None:
         super().__init__(benchmark)
-        self._detections: list[Floats] = [np.empty((0, 7), np.float32)]
+        self._detections: list[Floats] = [np.empty((0, 7), np.float32)]  # image, label, x1, y1, x2, y2, score
+        self.per_label: dict[int, float] = {}  # AP50 in percent, as of the last `result`
 
     @staticmethod
     def names(task: Task, source: str) -> list[str]:
@@ -27,33 +31,27 @@ class BoxMAP(Metric):
     def add(self, batch: Matcher) -> None:
         ranking = batch.ranking
         image = np.repeat(batch.images, np.diff(ranking.box_starts))
-        rows = np.column_stack([image, ranking.labels, ranking.boxes, ranking.label_scores]).astype(np.float32)
-        self._detections.append(rows[self.truth.relation_counts[image] > 0])
+        rows = np.column_stack([image, ranking.labels, ranking.boxes, ranking.label_scores])
+        self._detections.append(rows.astype(np.float32))
 
     def result(self) -> dict[str, float]:
-        truth = self.truth
-        image = np.repeat(np.arange(len(truth)), truth.box_counts)
-        boxes = np.column_stack([image, truth.labels, truth.boxes])[truth.relation_counts[image] > 0]
-        return {"mAP50": box_map50(boxes, np.concatenate(self._detections))}
-
-
-def box_map50(truth: Floats, detections: Floats) -> float:
-    """In percent, over the labels in the truth. A row is image, label, x1, y1, x2, y2 and, for a detection, score."""
-    labels = tqdm(np.unique(truth[:, 1]), "box mAP", unit="label", delay=2, leave=False)
-    with contextlib.redirect_stdout(io.StringIO()):  # pycocotools prints as it goes
-        # Label by label: pycocotools keeps a dict for every box and visits every image for every label.
-        precisions = [_precision(truth[truth[:, 1] == c], detections[detections[:, 1] == c]) for c in labels]
-    return 100 * float(np.mean(precisions))
+        truth, found = self.truth, np.concatenate(self._detections)
+        boxes = np.column_stack([np.repeat(np.arange(len(truth)), truth.box_counts), truth.labels, truth.boxes])
+        labels = tqdm(np.unique(truth.labels).tolist(), "box mAP", unit="label", delay=2, leave=False)
+        with contextlib.redirect_stdout(io.StringIO()):  # pycocotools prints as it goes
+            # Label by label: pycocotools keeps a dict for every box and visits every image for every label.
+            self.per_label = {c: _precision(boxes[truth.labels == c], found[found[:, 1] == c]) for c in labels}
+        return {"mAP50": fmean(self.per_label.values())}
 
 
 def _precision(truth: Floats, detections: Floats) -> float:
     images = np.union1d(truth[:, 0], detections[:, 0]).astype(int).tolist()
     evaluation = COCOeval(_coco(truth, images), _coco(detections, images), "bbox")
     settings = evaluation.params
-    settings.iouThrs, settings.maxDets, settings.areaRng = np.array([0.5]), [100], [[0, np.inf]]
+    settings.iouThrs, settings.maxDets, settings.areaRng = np.array([0.5]), [MAX_BOXES], [[0, np.inf]]
     evaluation.evaluate()
     evaluation.accumulate()
-    return float(evaluation.eval["precision"].mean())
+    return 100 * float(evaluation.eval["precision"].mean())
 
 
 def _coco(rows: Floats, images: list[int]) -> COCO:

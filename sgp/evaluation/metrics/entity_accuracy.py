@@ -8,13 +8,11 @@ from sgp.graph import UNKNOWN, Task, expand
 
 
 class EntityAccuracy(Metric):
-    """Over the images that have a true relation."""
+    needs_relations = False
 
     def __init__(self, benchmark: Benchmark) -> None:
         super().__init__(benchmark)
-        truth = self.truth
-        self._scored = np.repeat(truth.relation_counts > 0, truth.box_counts)  # [N]
-        self.predicted_labels = np.full(len(truth.labels), UNKNOWN)
+        self.predicted_labels = np.full(len(self.truth.labels), UNKNOWN)
 
     @staticmethod
     def names(task: Task, source: str) -> list[str]:
@@ -22,7 +20,7 @@ class EntityAccuracy(Metric):
 
     def add(self, batch: Matcher) -> None:
         _, rows = expand(self.truth.box_starts[batch.images], np.diff(batch.ranking.box_starts))
-        self.predicted_labels[rows] = np.where(self._scored[rows], batch.ranking.labels, UNKNOWN)
+        self.predicted_labels[rows] = batch.ranking.labels
 
     def result(self) -> dict[str, float]:
-        return {"entity_accuracy": 100 * float((self.predicted_labels == self.truth.labels)[self._scored].mean())}
+        return {"entity_accuracy": 100 * float((self.predicted_labels == self.truth.labels).mean())}
