@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from io import StringIO
 from typing import TYPE_CHECKING, Any
 
 import tqdm as library
@@ -20,7 +21,7 @@ class tqdm(_Base):  # type: ignore[misc, valid-type]
     def __init__(self, *args: Any, disable: bool | None = False, after: float | None = 0, **kwargs: Any) -> None:
         """`after` is the work that follows this bar's, in its units; with None, no estimate is logged."""
         self.after, self.on_terminal = after, sys.stderr.isatty()
-        super().__init__(*args, disable=bool(disable), **kwargs | ({} if self.on_terminal else {"file": _Nowhere()}))
+        super().__init__(*args, disable=bool(disable), **kwargs | ({} if self.on_terminal else {"file": StringIO()}))
 
     def display(self, msg: str | None = None, pos: int | None = None) -> Any:
         elapsed, done = self.format_dict["elapsed"], self.n - self.initial
@@ -31,11 +32,6 @@ class tqdm(_Base):  # type: ignore[misc, valid-type]
                 with self.external_write_mode(file=sys.stderr, nolock=True):
                     log.info("%s: about %s to go%s", self.desc, duration(remaining), scope)
         return self.on_terminal and super().display(msg, pos)
-
-
-class _Nowhere:
-    def write(self, text: str) -> None:
-        pass
 
 
 def duration(seconds: float) -> str:

@@ -1,7 +1,6 @@
 """From the text of a query to a pattern over the names that the graphs use."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 from zipfile import BadZipFile
@@ -118,20 +117,17 @@ def _with_nearest_names(reading: Reading, labels: Names, predicates: Names, sett
     rows, _ = encode_names(texts, settings.encoder, remedy="a query in the graphs' own names needs none")
     vectors = dict(zip(texts, rows / np.linalg.norm(rows, axis=1, keepdims=True), strict=True))
 
-    def mapper(names: Names, kind: str) -> Callable[[Term], Term]:
-        def nearest(term: Term) -> Term:
-            if not term.unknown:
-                return term
-            similarity = {name: float(vectors[name] @ vectors[term.text]) for name in names.names}
-            ranked = sorted(similarity, key=similarity.__getitem__, reverse=True)
-            if ranked and similarity[ranked[0]] >= settings.min_similarity:
-                notes.append(f'"{term.text}" is taken as "{ranked[0]}" (similarity {similarity[ranked[0]]:.2f})')
-                return replace(names.term(ranked[0]), text=term.text)
-            notes.append(f'no {kind} in the graphs is like "{term.text}"; the nearest are: {", ".join(ranked[:3])}')
+    def nearest(term: Term, names: Names, kind: str) -> Term:
+        if not term.unknown:
             return term
+        similarity = {name: float(vectors[name] @ vectors[term.text]) for name in names.names}
+        ranked = sorted(similarity, key=similarity.__getitem__, reverse=True)
+        if ranked and similarity[ranked[0]] >= settings.min_similarity:
+            notes.append(f'"{term.text}" is taken as "{ranked[0]}" (similarity {similarity[ranked[0]]:.2f})')
+            return replace(names.term(ranked[0]), text=term.text)
+        notes.append(f'no {kind} in the graphs is like "{term.text}"; the nearest are: {", ".join(ranked[:3])}')
+        return term
 
-        return nearest
-
-    label, predicate = mapper(labels, "label"), mapper(predicates, "predicate")
-    pattern = Pattern(list(map(label, pattern.entities)), [(s, predicate(p), o) for s, p, o in pattern.relations])
-    return Reading(pattern, list(dict.fromkeys(notes)))
+    entities = [nearest(term, labels, "label") for term in pattern.entities]
+    relations = [(s, nearest(term, predicates, "predicate"), o) for s, term, o in pattern.relations]
+    return Reading(Pattern(entities, relations), list(dict.fromkeys(notes)))
