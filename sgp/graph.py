@@ -13,7 +13,7 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from os import PathLike
@@ -34,6 +34,7 @@ NO_RELATION = "__no_relation__"
 UNKNOWN = -1  # the label of an entity that has none yet
 MAX_BOXES = 500  # in one image: time and memory grow with the square of it
 TOP_DRAWN = 12  # relations in the drawing of a prediction
+MIN_DRAWN_SCORE = 0.1
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
@@ -136,6 +137,15 @@ class SceneGraph:
         _, first = np.unique(self.relations[order, :2], axis=0, return_index=True)
         return order[np.sort(first)][:top]
 
+    def usual_min_score(self) -> float:
+        """The threshold where none is given. It is lower for an image whose best relation is weak, to leave some."""
+        return min(MIN_DRAWN_SCORE, float(f"{self.triple_scores().max(initial=0) / 2:.2g}") or MIN_DRAWN_SCORE)
+
+    def with_rows(self, rows: Ints | NDArray[np.bool_]) -> Self:
+        """The graph with only these rows of `relations`, and every box."""
+        scores = None if self.relation_scores is None else self.relation_scores[rows]
+        return replace(self, relations=self.relations[rows], relation_scores=scores)
+
     def triples(self, top: int | None = None) -> list[tuple[str, str, str]]:
         """(subject, predicate, object) by name. A prediction gives one for each ordered pair, the likeliest first."""
         names, rows = self._label_names(), self.relations[self.leading_rows(top)].tolist()
@@ -160,6 +170,8 @@ class SceneGraph:
         for items, scores in ((entities, self.label_scores), (relations, self.relation_scores)):
             for item, score in zip(items, _short(np.ones(len(items)) if scores is None else scores), strict=True):
                 item["score"] = score
+        for relation, score in zip(relations, self.triple_scores().tolist(), strict=True):
+            relation["triple_score"] = score  # with every digit, so that a filter on it agrees with min_score
         for entity, segmentation in zip(entities, self.segmentations or (), strict=False):
             entity["segmentation"] = segmentation
         record: dict[str, Any] = {}
@@ -209,15 +221,16 @@ class SceneGraph:
         )
 
     def to_networkx(self, top: int | None = None) -> "MultiDiGraph":
-        """Node i is box i, with `label`, `box` and `score`. Each of `triples(top)` is an edge: `predicate`, `score`."""
+        """Node i is box i, and each of `triples(top)` is an edge. Attributes are numbers or text, as GraphML needs."""
         from networkx import MultiDiGraph
 
         def score(scores: Floats | None, row: int) -> float:
             return 1.0 if scores is None else float(scores[row])
 
         graph = MultiDiGraph()
-        for row, (label, box) in enumerate(zip(self._label_names(), self.boxes.tolist(), strict=True)):
-            graph.add_node(row, label=label, box=box, score=score(self.label_scores, row))
+        for row, (label, box) in enumerate(zip(self._label_names(), _short(self.boxes), strict=True)):
+            corners = dict(zip(("x1", "y1", "x2", "y2"), box, strict=True))
+            graph.add_node(row, label=label, box=json.dumps(box), score=score(self.label_scores, row), **corners)
         for row in self.leading_rows(top):
             s, o, p = self.relations[row].tolist()
             graph.add_edge(s, o, predicate=self.vocabulary.predicates[p], score=score(self.relation_scores, row))

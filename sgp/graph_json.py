@@ -27,6 +27,8 @@ class Entity(Struct, gc=False):
 
 
 class Relation(Struct, gc=False):
+    """Its `triple_score` follows from the other scores, so it is not read."""
+
     subject: Index
     object: Index
     predicate: str

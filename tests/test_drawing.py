@@ -148,6 +148,14 @@ def test_what_is_left_out_is_counted():
     assert select(graph, None).note == "60 of 500 boxes and 60 of 100 related pairs shown"
 
 
+def test_kept_relations_past_the_top_are_counted():
+    pairs = [[i, j, 1] for i in range(6) for j in range(6) if i != j]
+    graph = scene([0] * 6, pairs, relation_scores=np.repeat([0.5, 0.1], [21, 9]))
+    assert select(graph, 12, 0.237).note == "12 of 21 related pairs shown\nrelations under min_score=0.237 left out"
+    assert select(graph, 12).note == "12 of 30 related pairs shown"
+    assert select(graph, 30).note == ""
+
+
 @pytest.mark.parametrize(("scores", "shown"), [(np.ones(30), range(20)), (np.linspace(0.1, 0.9, 30), range(22, 30))])
 def test_a_prediction_shows_its_linked_boxes_and_the_surest_others(scores, shown):
     graph = scene([0] * 30, [[0, 1, 1]], label_scores=scores, relation_scores=np.ones(1))

@@ -16,9 +16,9 @@ from sgp.apps.predict.inputs import GRAPHS, OUTPUT, Input, find_inputs
 from sgp.apps.predict.job import predict_inputs
 from sgp.apps.predict.pipeline import ImageSize, MinScore, Pipeline
 from sgp.apps.predict.writer import PredictConfig, PredictionWriter
-from sgp.data.external import label_studio_tasks
 from sgp.data.external.box_files import BoxFile
 from sgp.data.external.input_settings import InputSettings
+from sgp.data.external.label_studio_tasks import SETUP, TASKS, drafts, local_files_url, write_tasks
 from sgp.errors import SgpError
 from sgp.identity import identity
 from sgp.models.detectors.proposals import DetectorSettings
@@ -56,6 +56,10 @@ class Settings:
             raise SgpError("image_size stands in for images=: give one or the other")
         if self.masks != "none" and not self.images:
             raise SgpError(f"masks={self.masks} needs images=FILE_OR_DIR")
+        if self.label_studio and not self.images:
+            raise SgpError("label_studio=true needs images=, since Label Studio's boxes are percentages of an image")
+        if self.label_studio and self.run_dir and not self.resume and (self.run_dir / TASKS).exists():
+            raise SgpError(f"{self.run_dir} has {TASKS} already: choose another run_dir, or go on with resume=true")
         if self.resume and not self.run_dir:
             raise SgpError("resume=true needs the run_dir= to go on in")
 
@@ -72,8 +76,6 @@ class WrittenGraphs:
 def predict(config: Config) -> WrittenGraphs | None:
     """Under torchrun, only process 0 has a result."""
     settings: Settings = typed(Settings, config | {"images": config["images"] or config["data"]["images"]}, "")
-    if settings.label_studio:
-        label_studio_tasks.check_request(settings.images, None if settings.resume else settings.run_dir)
     boxes = BoxFile(settings.boxes, settings.input) if settings.boxes else None
     import_modules(config)
     runtime = Runtime.configured(config["trainer"])
@@ -96,9 +98,7 @@ def predict(config: Config) -> WrittenGraphs | None:
 
     with ExitStack() as held:
         runtime.on_main(lambda: held.enter_context(writer.folder.claim(OUTPUT)))
-        finished = runtime.on_main(lambda: writer.finished(resume=settings.resume))
-        if finished:
-            log.info("%s has %d graphs already, which are kept", path, len(finished))
+        finished = runtime.on_main(lambda: writer.start(inputs, resume=settings.resume))
         added, failed = predict_inputs(inputs, finished, pipeline, writer, segmenter)
         if not runtime.is_main:
             return None
@@ -142,5 +142,7 @@ def _write_label_studio_tasks(settings: Settings, inputs: Sequence[Input], write
     if not (settings.label_studio and settings.images):
         return []
     paths = {each.file: each.path for each in inputs if each.path and not each.video}
-    url = settings.label_studio_url or label_studio_tasks.local_files_url(settings.images)
-    return label_studio_tasks.write_beside(writer.path / GRAPHS, paths, writer.vocabulary, url, settings.top)
+    url = settings.label_studio_url or local_files_url(settings.images)
+    graphs = drafts(writer.path / GRAPHS, paths, writer.vocabulary, whole=settings.min_score is not None)
+    write_tasks(writer.path, graphs, writer.vocabulary, url)
+    return [TASKS, SETUP]

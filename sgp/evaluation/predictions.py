@@ -17,7 +17,7 @@ from sgp.errors import SgpError
 from sgp.evaluation.evaluator import MIN_IOU, iou
 from sgp.evaluation.ranking import Ranking, rank_graphs
 from sgp.files import atomic
-from sgp.graph import UNKNOWN, Graphs, Ints, SceneGraph, Task
+from sgp.graph import UNKNOWN, Floats, Graphs, Ints, SceneGraph, Task
 
 log = logging.getLogger(__name__)
 
@@ -93,13 +93,21 @@ def for_task(graph: SceneGraph, given: SceneGraph, task: Task, notes: Counter[st
             f"{task} is scored on the {len(given.boxes)} annotated boxes of image {given.image_id}, but the line has "
             f"{len(graph.boxes)}. For boxes of your own, use task=sgdet"
         )
-    if np.abs(graph.boxes - given.boxes).max() > 1:
-        graph = _in_annotated_order(graph, given)
+    ours, theirs = _as_stored(given.boxes, given.size), _as_stored(graph.boxes, given.size)
+    if np.abs(theirs - ours).max() > 1:
+        graph = _in_annotated_order(replace(graph, boxes=theirs), replace(given, boxes=ours))
     if task == Task.SGCLS:
         return _with_absent_as_wrong(replace(graph, boxes=given.boxes), given)
     if ((graph.labels != given.labels) & (graph.labels != UNKNOWN)).any():
         notes["labels differ from the annotated ones, which predcls uses instead"] += 1
     return without_absent(replace(graph, boxes=given.boxes, labels=given.labels, label_scores=None))
+
+
+def _as_stored(boxes: Floats, size: tuple[int, int] | None) -> Floats:
+    """As preprocessing leaves a source's boxes: inside the image, and at least a pixel wide and high."""
+    limits = np.array(size or (np.inf, np.inf))
+    low = boxes[:, :2].clip(0, limits - 1)
+    return np.hstack([low, np.maximum(np.minimum(boxes[:, 2:], limits), low + 1)])
 
 
 def _with_absent_as_wrong(graph: SceneGraph, given: SceneGraph) -> SceneGraph:

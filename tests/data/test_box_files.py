@@ -8,6 +8,7 @@ from PIL import Image
 
 from sgp.data.external.box_files import BoxFile
 from sgp.data.external.input_settings import InputSettings
+from sgp.data.external.label_studio_tasks import TASKS, write_tasks
 from sgp.errors import SgpError
 from sgp.graph import Graphs, SceneGraph, Vocabulary
 from tests.data.sources import write_json
@@ -60,6 +61,64 @@ def test_each_format_gives_the_same_boxes(write):
     assert read(write()) == (BOXES, ["cat", "hat"], [0.5, 1])
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "score"),
+    [
+        ("0.2 0.25 0.2 0.3 1", "0.75 0.75 0.5 0.5 2", 1),  # a track's id
+        ("0.2 0.25 0.2 0.3 0", "0.75 0.75 0.5 0.5 1", 1),
+        ("0.2 0.25 0.2 0.3 0.5 1", "0.75 0.75 0.5 0.5 1 17", 0.5),  # a score and an id
+        ("0.1 0.4 0.2 0.1 0.3 0.4", "0.5 0.5 1 0.5 1 1 0.5 1", 1),  # polygons
+        ("0.1 0.4 0.2 0.1 0.3 0.4 0.5", "0.5 0.5 1 0.5 1 1 0.5 1 1", 0.5),
+        ("0.1 0.4 0.2 0.1 0.3 0.4 1", "0.5 0.5 1 0.5 1 1 0.5 1 2", 1),
+        ("0.1 0.4 0.2 0.1 0.3 0.4 0.5 4", "0.5 0.5 1 0.5 1 1 0.5 1 1 1", 0.5),
+        ("0.2 0.25 0.2 0.3 0.2 0.2 2 0 0 0", "0.75 0.75 0.5 0.5 0.6 0.6 1 0.7 0.7 2", 1),  # key points
+        ("0.2 0.25 0.2 0.3" + " 0.2 0.2 0.9" * 17 + " 0.5", "0.75 0.75 0.5 0.5" + " 0.6 0.6 0.9" * 17 + " 1", 0.5),
+    ],
+)
+def test_every_kind_of_yolo_line_gives_its_box(first, second, score):
+    assert read(yolo(f"0 {first}\n2 {second}")) == (BOXES, ["cat", "hat"], [score, 1])
+
+
+@pytest.mark.parametrize(("line", "score"), [("0.5 0.5 1 0.5 1 1 0.5 1", 1), ("0.75 0.75 0.5 0.5 0.5 1", 0.5)])
+def test_a_lone_yolo_line_that_ends_in_1_is_a_polygon_or_a_track(line, score):
+    assert read(yolo(f"2 {line}")) == (BOXES[1:], ["hat"], [score])
+
+
+def annotations(files, boxes):
+    """`boxes` are an image's index and a bbox."""
+    content = {
+        "images": [{"id": index, "file_name": file} for index, file in enumerate(files)],
+        "annotations": [{"id": n, "image_id": i, "category_id": 9, "bbox": box} for n, (i, box) in enumerate(boxes)],
+        "categories": [{"id": 0, "name": "entities"}, {"id": 9, "name": "hat"}],
+    }
+    write_json(Path("instances.json"), content)
+    return Path("instances.json")
+
+
+def test_coco_annotations_name_their_own_images_and_keep_every_box():
+    path = annotations(["export/007.jpg"], [(0, [20, 10, 40, 30])] * 120)
+    assert read(path) == (BOXES[:1] * 120, ["hat"] * 120, [1] * 120)
+    with pytest.raises(SgpError, match="none of the split's images"):  # although the split has an image 0
+        BoxFile(annotations(["other.jpg"], [(0, [20, 10, 40, 30])])).for_split(TRUTH)
+
+
+def test_files_that_differ_only_in_suffix_or_folder_get_their_own_boxes():
+    files = ["1.jpg", "1.png", "sub/1.png", "empty.jpg"]
+    path = annotations(files, [(index, [index, 0, 9, 9]) for index in range(3)])
+    given = BoxFile(path).for_files({file: Path(file) for file in files}, VOCABULARY)
+    assert [given[file].boxes[:, 0].tolist() for file in files] == [[0], [1], [2], []]
+
+
+@pytest.mark.parametrize("address", ["/data/local-files/?d=test/007.jpg", "/data/upload/3/0a1b2c3d-007.jpg"])
+def test_a_label_studio_export_gives_its_boxes(address):
+    write_tasks(Path(), [SCENE], VOCABULARY, "")
+    [task] = json.loads(Path(TASKS).read_text())
+    write_json(path := Path("export.json"), [{"annotations": task["predictions"], "data": {"image": address}}])
+    Image.new("RGB", (200, 100)).save("007.jpg")
+    for graph in BoxFile(path).for_split(TRUTH)[1], BoxFile(path).for_files({"x": Path("007.jpg")}, VOCABULARY)["x"]:
+        assert (graph.boxes.tolist(), graph.labels.tolist(), len(graph.relations)) == (BOXES, [0, 2], 0)
+
+
 def test_cocos_image_ids_are_the_stores_or_are_named_by_the_annotations():
     assert list(BoxFile(results(0)).for_split(TRUTH)) == [0]
     categories = [{"id": 17, "name": "mat"}, {"id": 90, "name": "cat"}]
@@ -99,7 +158,7 @@ def test_unknown_labels_are_listed_together_or_dropped():
     assert read(path, drop_unknown=True) == (BOXES[1:], ["hat"], [1])
 
 
-@pytest.mark.parametrize("line", ["0 0.1 0.1 0.2 0.1 0.2 0.2", "0 40 25 40 30", "0.5 0.2 0.2 0.1 0.1", "0 nan 0 0 0"])
+@pytest.mark.parametrize("line", ["0 0.1 0.1", "0 40 25 40 30", "0.5 0.2 0.2 0.1 0.1", "0 nan 0 0 0", "cat 0 0 1 1"])
 def test_a_line_that_is_not_yolo_is_refused(line):
     with pytest.raises(SgpError, match=r"007\.txt, line 1 is .*class cx cy w h"):
         read(yolo(line))

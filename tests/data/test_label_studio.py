@@ -135,7 +135,8 @@ def test_pre_annotations_that_are_submitted_read_back_as_the_graph():
     columns = np.array(BOXES, float), np.array([0, 1]), np.array([[0, 1, 1], [0, 1, 2], [1, 0, 2]])
     graph = SceneGraph(vocabulary, *columns, np.array([0.9, 0.8]), np.array([0.7, 0.2, 0.1]), size=(200, 100))
     Path("my photos").mkdir()
-    write_tasks(Path(), [replace(graph, file="a&b/é 1.png")], vocabulary, local_files_url(Path("my photos")), top=1)
+    draft = replace(graph.with_rows([0]), file="a&b/é 1.png")
+    write_tasks(Path(), [draft], vocabulary, local_files_url(Path("my photos")))
     [written] = json.loads(Path(TASKS).read_text(encoding="utf-8"))
     assert written["data"] == {"image": "/data/local-files/?d=my%20photos/a%26b/%C3%A9%201.png"}
     setup = ElementTree.parse(SETUP)

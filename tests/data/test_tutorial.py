@@ -34,7 +34,7 @@ def test_the_tutorial_goes_from_an_export_to_graphs_and_back(shapes):
     photos.mkdir()
     for graph, path in zip(scenes, store.image_paths("val"), strict=True):
         shutil.copy(path, photos / graph.file)
-    write_tasks(Path(), scenes[:LABELLED], store.vocabulary, local_files_url(photos), top=None)
+    write_tasks(Path(), scenes[:LABELLED], store.vocabulary, local_files_url(photos))
     write_json(Path("export.json"), submitted(json.loads(Path(TASKS).read_text())))
 
     for line in re.findall(r"^\$ sgp (.*)", PAGE, re.MULTILINE):

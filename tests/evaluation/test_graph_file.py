@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,8 @@ from hypothesis import strategies as st
 from sgp.data import graph_file
 from sgp.data.external.input_settings import InputSettings
 from sgp.data.graph_file import read_graphs
+from sgp.data.preprocess.sanitize import sanitize
+from sgp.data.preprocess.source import Advice, PreprocessStats
 from sgp.errors import SgpError
 from sgp.evaluation import predictions
 from sgp.evaluation.predictions import exported, ranked, read_predictions
@@ -31,6 +34,12 @@ LINE = (
 )
 
 
+def assert_is_line(graph):
+    record = json.loads(graph.to_json())
+    assert record["relations"][0].pop("triple_score") == pytest.approx(0.9 * 0.61 * 0.8)
+    assert record == json.loads(LINE)
+
+
 def read(tmp_path, text, task=Task.SGCLS, **keys):
     (tmp_path / "p.jsonl").write_bytes(text.encode())
     return list(read_predictions(tmp_path / "p.jsonl", TRUTH, task, InputSettings(**keys)))
@@ -42,6 +51,7 @@ def read(tmp_path, text, task=Task.SGCLS, **keys):
         LINE,
         f"\ufeff{LINE}\r\n\r\n",
         LINE.replace('"image_id": 7', '"image_id": "7", "extra": [1]'),
+        LINE.replace("0.61", '0.61, "triple_score": 0.4392'),
         LINE.replace("é", "\\u00e9"),
         LINE.replace("é", "e\u0301"),
         LINE.replace('"image_id": 7', '"image_id": 7.0'),
@@ -51,7 +61,7 @@ def read(tmp_path, text, task=Task.SGCLS, **keys):
 def test_a_line_reads_the_same_however_it_was_saved(tmp_path, text):
     [(image, graph)] = read(tmp_path, text, Task.SGDET)
     assert image == 1
-    assert json.loads(graph.to_json()) == json.loads(LINE)
+    assert_is_line(graph)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +116,19 @@ def test_annotated_boxes_may_come_in_another_order(tmp_path):
     record["entities"].reverse()
     record["relations"][0].update(subject=1, object=0)
     [(_, graph)] = read(tmp_path, json.dumps(record))
-    assert json.loads(graph.to_json()) == json.loads(LINE)
+    assert_is_line(graph)
+
+
+@pytest.mark.parametrize("task", [Task.PREDCLS, Task.SGCLS])
+@pytest.mark.parametrize("order", [[0, 1, 2], [2, 0, 1]])
+def test_a_sources_own_boxes_are_accepted_where_preprocessing_changed_them(task, order):
+    boxes = np.array([[-50, 5, 10, 20], [90, 40, 300, 90], [30, 5, 30, 9]], np.float32)
+    source = SceneGraph(VOCABULARY, boxes, np.arange(3), np.array([[0, 1, 2]]), size=(100, 50))
+    [stored] = sanitize(Graphs.of(VOCABULARY, [source]), "test", PreprocessStats(), Advice())
+    relations = np.array([[order.index(0), order.index(1), 2]])
+    guess = replace(source, boxes=boxes[order], labels=np.array(order), relations=relations)
+    graph = predictions.for_task(guess, stored, task, Counter())
+    assert (graph.boxes.tolist(), graph.relations.tolist()) == (stored.boxes.tolist(), [[0, 1, 2]])
 
 
 def test_predcls_uses_the_annotated_labels_with_a_score_of_one(tmp_path, caplog):

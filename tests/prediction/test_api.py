@@ -9,6 +9,7 @@ import sys
 from dataclasses import asdict, replace
 from unittest import mock
 
+import networkx as nx
 import numpy as np
 import pytest
 import torch
@@ -163,9 +164,10 @@ def test_triples_are_each_pairs_best_by_the_product_of_scores(graph):
 
 
 def test_networkx_has_a_node_for_each_box(graph):
-    network = graph.to_networkx()
+    network, corners = graph.to_networkx(), {"x1": 1, "y1": 2, "x2": 3, "y2": 4}
     assert dict(network.nodes(data="label")) == {0: "man", 1: "horse", 2: "man"}
-    assert network.nodes[2] == {"label": "man", "box": [1, 2, 3, 4], "score": 0.25}
+    assert network.nodes[2] == {"label": "man", "box": "[1.0, 2.0, 3.0, 4.0]", "score": 0.25} | corners
+    assert dict(nx.parse_graphml("".join(nx.generate_graphml(network)), int).nodes) == dict(network.nodes)
     assert list(network.edges(data=True)) == [
         (0, 1, {"predicate": "on", "score": 0.5}),
         (2, 1, {"predicate": "near", "score": 0.75}),
@@ -175,7 +177,8 @@ def test_networkx_has_a_node_for_each_box(graph):
 def test_json_is_a_line_of_the_graph_format(graph):
     record = json.loads(replace(graph, file="é.jpg").to_json())
     assert (record["file"], record["entities"][1]) == ("é.jpg", {"box": [5, 5, 20, 20], "label": "horse", "score": 0.5})
-    assert record["relations"][0] == {"subject": 2, "object": 1, "predicate": "near", "score": 0.75}
+    relation = {"subject": 2, "object": 1, "predicate": "near", "score": 0.75, "triple_score": 0.09375}
+    assert record["relations"][0] == relation
 
 
 def test_a_graph_draws_itself_on_its_image(predictor, tmp_path):

@@ -55,6 +55,7 @@ def graph(triples):
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
 def test_the_filter_matches_whole_triples_and_shows_a_screenful_at_a_time(tmp_path):
     writer = PredictionWriter(tmp_path, PredictConfig("m", "b", "w", None, None, None, 0, "none", 12), VOCABULARY)
+    writer.start([], resume=False)
     writer.write([writer.line(Input(file, file, None), graph(triples)) for file, triples in SCENES.items()], 0)
     page = tmp_path / "index.html"
     page.write_text(page.read_text() + USER.replace("STEPS", json.dumps(list(FOUND))))

@@ -8,6 +8,7 @@ import zlib
 from pathlib import Path
 from unittest import mock
 
+import av
 import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
@@ -34,15 +35,18 @@ def test_good_files_succeed_and_bad_ones_are_named(predict, image, images, out):
         image.convert(mode).save(images / name)
     Image.fromarray(np.asarray(image.convert("L")).astype(np.uint16) * 257).save(images / "deep.png")
     whole = (images / "CAPITALS.JPG").read_bytes()
-    bad = {"cut.jpg": whole[: len(whole) // 2], "empty.png": b"", "notes.txt": b"Monday's images"}
-    for name, content in (bad | {".DS_Store": b"\0", "Thumbs.db": b"\0"}).items():
+    bad = {"cut.jpg": whole[: len(whole) // 2], "empty.png": b"", "phone.HEIC": b"\0\0\0\x18ftypheic"}
+    others = {"notes.txt": b"Monday's images", "a.AAE": b"<plist/>", "store.h5": b"\x89HDF\r\n\x1a\n" + bytes(99)}
+    (images / "no suffix").write_bytes(whole)
+    for name, content in (bad | others | {".DS_Store": b"\0", "Thumbs.db": b"\0"}).items():
         (images / name).write_bytes(content)
     (images / "link.jpg").symlink_to("nowhere.jpg")
 
     outcome = predict(check=False)
-    assert outcome.error == "error: 4 of 10 files failed: cut.jpg, empty.png, link.jpg, notes.txt"
+    assert outcome.error == "error: 4 of 11 files failed: cut.jpg, empty.png, link.jpg, phone.HEIC"
+    assert "nor videos (4): Thumbs.db, a.AAE, notes.txt, store.h5" in outcome.err
     records = {record["file"]: record for record in read(out / "graphs.jsonl")}
-    assert set(records) == {*good, "deep.png"}
+    assert set(records) == {*good, "deep.png", "no suffix"}
     assert records["deep.png"]["relations"] == records["grey.png"]["relations"] != records["alpha.png"]["relations"]
     for text in (outcome.err, (out / "index.html").read_text()):
         assert all(f"{name} cannot be read as an image" in text for name in bad)
@@ -56,6 +60,10 @@ def test_good_files_succeed_and_bad_ones_are_named(predict, image, images, out):
         (Image.new("LA", (8, 8), (0, 128)), "a.png", (127, 127, 127)),
         (Image.new("I;16", (8, 8), 100 * 257), "a.png", (100, 100, 100)),
         (Image.new("I;16B", (8, 8), 100 * 257), "a.tif", (100, 100, 100)),
+        (Image.new("I;16", (8, 8), 200 * 16), "a.png", (200, 200, 200)),
+        (Image.new("I;16", (8, 8), 200 * 4), "a.tif", (200, 200, 200)),
+        (Image.new("I", (8, 8), 200), "a.tif", (200, 200, 200)),
+        (Image.new("F", (8, 8), 200 * 64), "a.tif", (200, 200, 200)),
         (Image.new("F", (8, 8), 0.5), "a.tif", (128, 128, 128)),
         (Image.new("F", (8, 8), 100), "a.tif", (100, 100, 100)),
         (Image.new("1", (8, 8), 1), "a.bmp", (255, 255, 255)),
@@ -64,6 +72,19 @@ def test_good_files_succeed_and_bad_ones_are_named(predict, image, images, out):
 def test_an_image_keeps_its_look_in_any_mode(image, name, colour, tmp_path):
     image.save(tmp_path / name)
     assert load_image(tmp_path / name, upright=True).getpixel((4, 4)) == pytest.approx(colour, abs=1)
+
+
+@pytest.mark.parametrize("bits", [10, 12, 16])
+@pytest.mark.parametrize(("codec", "compression"), [("png", None), ("tiff", "raw"), ("tiff", "deflate")])
+def test_deep_colour_keeps_its_look_at_any_depth(bits, codec, compression, tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(6, 8, 3), dtype=np.uint16)
+    encoder = av.CodecContext.create(codec, "w")
+    encoder.width, encoder.height, encoder.pix_fmt = 8, 6, "rgb48be" if codec == "png" else "rgb48le"
+    encoder.options = {"compression_algo": compression} if compression else {}
+    (packet,) = encoder.encode(av.VideoFrame.from_ndarray(pixels << bits - 8, "rgb48le"))
+    (tmp_path / "a").write_bytes(bytes(packet))
+    assert np.array_equal(load_image(tmp_path / "a", upright=True), pixels)
+    assert np.array_equal(load_image(io.BytesIO(bytes(packet)), upright=False), pixels)
 
 
 def test_a_phone_image_is_upright_in_graph_and_drawing(predict, image, images, out):

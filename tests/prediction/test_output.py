@@ -9,6 +9,7 @@ from unittest import mock
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from PIL import Image
@@ -16,8 +17,9 @@ from PIL import Image
 from sgp.api.config import compose
 from sgp.api.predict import predict as predict_with
 from sgp.apps.predict.pipeline import Pipeline
+from sgp.data.external.label_studio_tasks import drafts
 from sgp.errors import SgpError
-from sgp.graph import SceneGraph
+from sgp.graph import SceneGraph, Vocabulary
 from tests.commands import SMALL, sgp
 from tests.prediction.lines import line, read, write
 
@@ -213,3 +215,27 @@ def test_a_mistake_gives_one_line_and_writes_nothing(keys, cause, predict, image
     fill(images, image, 1)
     assert cause in predict(**keys, check=False).error
     assert not out.exists()
+
+
+def test_filtering_by_triple_score_gives_what_min_score_keeps_and_a_draft_has_it_all(predict, image, images, out):
+    fill(images, image, 1)
+    boxes = write(images / "boxes.jsonl", [line("00.png", [[5 * n, 3 * n, 5 * n + 20, 3 * n + 25] for n in range(7)])])
+    predict(boxes=boxes, run_dir=out / "all")
+    relations = read(out / "all/graphs.jsonl")[0]["relations"]
+    threshold = sorted(row["triple_score"] for row in relations)[-21]
+    kept = [row for row in relations if row["triple_score"] >= threshold]
+    predict(boxes=boxes, min_score=threshold, label_studio=True)
+    assert read(out / "graphs.jsonl")[0]["relations"] == kept and len(kept) >= 21
+    [task] = json.loads((out / "label_studio.json").read_text())
+    drafted = [(row["from_id"], row["to_id"], p) for row in task["predictions"][0]["result"][7:] for p in row["labels"]]
+    assert sorted(drafted) == sorted((f"box{r['subject']}", f"box{r['object']}", r["predicate"]) for r in kept)
+
+
+def test_without_min_score_a_draft_has_each_likely_pair_once(image, tmp_path):
+    rows = [[i, j, 1] for i in range(6) for j in range(6) if i != j] + [[0, 1, 2]]
+    vocabulary, scores = Vocabulary.of(["cup"], ["on", "near"]), np.repeat([0.6, 0.01, 0.3], [21, 9, 1])
+    graph = SceneGraph(vocabulary, np.zeros((6, 4)), np.zeros(6, int), np.array(rows), None, scores, file="a.png")
+    (tmp_path / "graphs.jsonl").write_text(graph.to_json())
+    image.save(tmp_path / "a.png")
+    [draft] = drafts(tmp_path / "graphs.jsonl", {"a.png": tmp_path / "a.png"}, vocabulary, whole=False)
+    assert draft.relations.tolist() == rows[:21]

@@ -14,6 +14,8 @@ from threading import Thread
 from sgp.data.images import load_image
 from sgp.graph import SceneGraph
 
+KEPT_SIDE = 1000  # pixels: a drawing shows no more, so an image is reduced for it, but neither side to fewer
+
 
 @dataclass(frozen=True)
 class Drawing:
@@ -27,8 +29,9 @@ class Drawing:
 def save(drawing: Drawing | None) -> None:
     if drawing is None:
         return
-    graph = replace(drawing.graph, image=load_image(drawing.source, upright=True)) if drawing.source else drawing.graph
-    graph.draw(drawing.path, top=drawing.top, min_score=drawing.min_score).clear()  # frees its pixels now
+    image = load_image(drawing.source, upright=True, at_least=KEPT_SIDE) if drawing.source else drawing.graph.image
+    figure = replace(drawing.graph, image=image).draw(drawing.path, top=drawing.top, min_score=drawing.min_score)
+    figure.clear()  # frees its pixels now
 
 
 def process_pool(workers: int) -> ProcessPoolExecutor:

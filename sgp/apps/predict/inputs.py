@@ -1,5 +1,6 @@
 """What `sgp predict` works on: the images and videos in a folder, with the user's boxes if there are any."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
@@ -8,14 +9,14 @@ from pathlib import Path, PurePosixPath
 
 from PIL.Image import Image
 
-from sgp.apps.predict.video import Frame, estimate_frames, is_video, read_frames
+from sgp.apps.predict.video import Frame, is_video, read_frames
 from sgp.data.external.box_files import BoxFile
-from sgp.data.external.label_studio_tasks import SETUP, TASKS
-from sgp.data.images import load_image
-from sgp.errors import SgpError
+from sgp.data.images import is_image_file, load_image
+from sgp.errors import SgpError, first_few
 from sgp.graph import SceneGraph, Vocabulary
 
-SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")  # skipped, as are names that begin with a dot
+log = logging.getLogger(__name__)
+
 CONFIG, GRAPHS, DRAWINGS, PAGE = OUTPUT = ("prediction.json", "graphs.jsonl", "drawings", "index.html")
 
 Key = tuple[str, int | None]  # a file, and the number of its frame if it is a video
@@ -56,12 +57,9 @@ def find_inputs(
     Without `images`, all that `boxes` names, as images of this `size`.
     """
     if images is None:
-        named = boxes.for_files(None, vocabulary) if boxes else {}
-        return [Input(file, graph.image_id, None, replace(graph, size=size)) for file, graph in named.items()]
-    listed = _list(images)
-    paths = {file: path for file, path in listed.items() if not (boxes and boxes.is_made_of(path))}
-    if not paths:
-        raise SgpError(f"there are no images in {images}")
+        named = boxes.for_files(None, vocabulary, size) if boxes else {}
+        return [Input(file, graph.image_id, None, graph) for file, graph in named.items()]
+    paths = {images.name: images} if images.is_file() else _list(images)
     given: dict[str, SceneGraph | None] = {**boxes.for_files(paths, vocabulary)} if boxes else dict.fromkeys(paths)
 
     stems = {file: file.removesuffix(PurePosixPath(file).suffix) for file in given}
@@ -87,14 +85,6 @@ def with_frames(inputs: Iterable[Input], step: int, finished: Container[Key]) ->
             yield replace(each, problem=str(error))
 
 
-def estimate_count(each: Input, step: int) -> int:
-    """Of its graphs, for a progress bar."""
-    try:
-        return estimate_frames(each.video, step) if each.video else 1
-    except SgpError:  # reported when its turn comes
-        return 1
-
-
 def _problem(file: str, paths: dict[str, Path], given: SceneGraph | None) -> str | None:
     path = paths[file]
     if file.encode(errors="replace").decode() != file:
@@ -107,14 +97,17 @@ def _problem(file: str, paths: dict[str, Path], given: SceneGraph | None) -> str
 
 
 def _list(images: Path) -> dict[str, Path]:
-    if images.is_file():
-        return {images.name: images}
     if not images.is_dir():
         raise SgpError(f"images={images}: no such file or folder")
-    paths = list(_walk(images, frozenset()))
-    if paths == [images]:
+    found = {path.relative_to(images).as_posix(): path for path in _walk(images, frozenset())}
+    if "." in found:
         raise SgpError(f"images={images}: the folder cannot be listed; check its permissions")
-    return {path.relative_to(images).as_posix(): path for path in paths}
+    paths = {file: path for file, path in found.items() if is_video(path) or is_image_file(path)}
+    if others := [file for file in found if file not in paths]:
+        log.info("Left out, as neither images nor videos (%d): %s", len(others), first_few(others))
+    if not paths:
+        raise SgpError(f"there are no images in {images}")
+    return paths
 
 
 def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
@@ -126,12 +119,12 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
         return
     try:
         paths = sorted(folder.iterdir())
-        output = (*OUTPUT, TASKS, SETUP) if (folder / CONFIG).is_file() else ()
+        output = OUTPUT if (folder / CONFIG).is_file() else ()
     except OSError:
         yield folder
         return
     for path in paths:
-        if path.name.startswith(".") or path.name.lower() in SYSTEM_FILES or path.name in output:
+        if path.name.startswith(".") or path.name in output:
             continue
         # These three never raise, so that a link to a forbidden place fails later, alone. A pipe would never end.
         if os.path.isdir(path):  # noqa: PTH112

@@ -1,20 +1,25 @@
 """The work of `sgp predict`. Decoding, the model and drawing overlap, with a bounded queue between each two."""
 
+import math
 from collections import deque
 from collections.abc import Iterator, Sequence, Set
+from contextlib import suppress
 from dataclasses import replace
-from itertools import repeat, takewhile
+from itertools import groupby, repeat, takewhile
 
 from sgp.apps.masks.segmenters import Segmenter, run_length
-from sgp.apps.predict import drawings
-from sgp.apps.predict.inputs import Input, Key, estimate_count, with_frames
+from sgp.apps.predict import drawings, video
+from sgp.apps.predict.inputs import Input, Key, with_frames
 from sgp.apps.predict.pipeline import Pipeline
-from sgp.apps.predict.writer import Failure, PredictionWriter
+from sgp.apps.predict.writer import Failure, PredictConfig, PredictionWriter
 from sgp.data.loader import prefetch
 from sgp.errors import SgpError
-from sgp.runs.runtime import Runtime
+from sgp.graph import SceneGraph
 
 DRAWINGS_PER_PROCESS = 16  # fewer would not repay its start
+BATCH_PIXELS = 2**25  # of a batch of video frames, which stay whole until their graphs are made: 128 MB
+
+Graphs = Iterator[tuple[Input, SceneGraph | SgpError]]
 
 
 def predict_inputs(
@@ -28,23 +33,48 @@ def predict_inputs(
 
     Process 0 gets the number of new graphs, and the cause for each file that failed.
     """
-    runtime, step = pipeline.runtime, writer.config.frame_step
-    expected = max(sum(estimate_count(each, step) for each in inputs) - len(finished), 0)
-    share = with_frames(inputs[runtime.rank :: runtime.processes], step, finished)
-    results = _gathered(_results(share, expected // runtime.processes, pipeline, writer, segmenter), runtime)
-    return writer.write(results, expected) if runtime.is_main else (sum(1 for _ in results), {})
+    runtime, config = pipeline.runtime, writer.config
+    counts, batch_sizes = zip(*(_plan(each, config, runtime.extraction_batch) for each in inputs), strict=True)
+    expected = max(sum(counts) - len(finished), 0)
+    share = list(zip(batch_sizes, inputs, strict=True))[runtime.rank :: runtime.processes]
+
+    def graphs() -> Graphs:
+        for batch_size, group in groupby(share, key=lambda pair: pair[0]):
+            unfinished = with_frames([each for _, each in group], config.frame_step, finished)
+            yield from _predicted(unfinished, batch_size, pipeline, config)
+
+    processes = min(runtime.workers, expected // runtime.processes // DRAWINGS_PER_PROCESS)
+    results = _drawn(graphs(), writer, segmenter, 0 if config.drawings == "none" else processes, 2 * min(batch_sizes))
+
+    def gathered() -> Iterator[str | Failure]:
+        while found := list(filter(None, runtime.gather(next(results, None)))):
+            yield from found
+
+    return writer.write(gathered(), expected) if runtime.is_main else (sum(1 for _ in gathered()), {})
 
 
-def _results(
-    inputs: Iterator[Input], expected: int, pipeline: Pipeline, writer: PredictionWriter, segmenter: Segmenter | None
+def _plan(each: Input, config: PredictConfig, batch_size: int) -> tuple[int, int]:
+    """About how many graphs a file gives, and how many of its images a batch may hold."""
+    if each.video:
+        with suppress(SgpError):  # reported when its turn comes
+            frames, pixels = video.measure(each.video)
+            return math.ceil(frames / config.frame_step), min(batch_size, BATCH_PIXELS // max(pixels, 1) or 1)
+    return 1, batch_size
+
+
+def _predicted(inputs: Iterator[Input], batch_size: int, pipeline: Pipeline, config: PredictConfig) -> Graphs:
+    """One thread decodes the videos, a batch ahead."""
+    in_turn = prefetch(lambda _: next(inputs, None), repeat(None), min(pipeline.runtime.workers, 1), batch_size)
+    decoded = filter(None, takewhile(bool, in_turn))
+    return pipeline.stream(
+        decoded, lambda each: pipeline.prepare(each.load(), each.given), config.debias, batch_size, tde=config.tde
+    )
+
+
+def _drawn(
+    graphs: Graphs, writer: PredictionWriter, segmenter: Segmenter | None, processes: int, ahead: int
 ) -> Iterator[str | Failure]:
     """A line comes only when its drawing is saved, so that a resumed job lacks no drawing."""
-    workers, batch_size = pipeline.runtime.workers, pipeline.runtime.extraction_batch
-    in_turn = prefetch(lambda _: next(inputs, None), repeat(None), min(workers, 1), batch_size)  # decodes the videos
-    decoded = filter(None, takewhile(bool, in_turn))
-    graphs = pipeline.stream(
-        decoded, lambda each: pipeline.prepare(each.load(), each.given), writer.config.debias, tde=writer.config.tde
-    )
     waiting: deque[str | Failure] = deque()
 
     def to_draw() -> Iterator[drawings.Drawing | None]:
@@ -54,12 +84,5 @@ def _results(
             waiting.append(Failure(each.file, str(graph)) if isinstance(graph, SgpError) else writer.line(each, graph))
             yield None if isinstance(graph, SgpError) else writer.drawing(each, graph)
 
-    processes = 0 if writer.config.drawings == "none" else min(workers, expected // DRAWINGS_PER_PROCESS)
-    for _ in prefetch(drawings.save, to_draw(), processes, 2 * batch_size, drawings.process_pool):
+    for _ in prefetch(drawings.save, to_draw(), processes, ahead, drawings.process_pool):
         yield waiting.popleft()
-
-
-def _gathered(results: Iterator[str | Failure], runtime: Runtime) -> Iterator[str | Failure]:
-    """Those of all processes, in turn."""
-    while found := list(filter(None, runtime.gather(next(results, None)))):
-        yield from found

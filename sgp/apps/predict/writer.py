@@ -2,7 +2,9 @@
 
 import json
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,12 +13,13 @@ from urllib.parse import quote
 import msgspec
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from sgp.apps.predict.drawings import Drawing
+from sgp.apps.predict.drawings import KEPT_SIDE, Drawing
 from sgp.apps.predict.inputs import CONFIG, DRAWINGS, GRAPHS, OUTPUT, PAGE, Input, Key
 from sgp.apps.predict.pipeline import above
+from sgp.checksums import checksums
 from sgp.data.graph_file import line_error
 from sgp.errors import SgpError
-from sgp.files import read_json, write_json, write_text
+from sgp.files import atomic, read_json, write_json, write_text
 from sgp.graph import SceneGraph, Vocabulary
 from sgp.identity import identity
 from sgp.output_folder import OutputFolder
@@ -27,6 +30,8 @@ from sgp.settings import typed
 log = logging.getLogger(__name__)
 
 MAX_NAME = 200  # bytes of an image's name that leave room for its drawing's suffixes
+INPUTS = ".prediction-inputs.json"  # by file, the identity of the input that its graphs were made from
+CHECKSUMS = ".prediction-checksums.npz"
 
 
 @dataclass(frozen=True)
@@ -78,17 +83,35 @@ class PredictionWriter:
     def contents(self) -> list[str]:
         return [name for name in (GRAPHS, DRAWINGS, PAGE) if (self.path / name).exists()]
 
-    def finished(self, *, resume: bool) -> set[Key]:
-        """The images and frames that have a graph already. Call it once `folder` is claimed."""
-        graphs, earlier = self.path / GRAPHS, self._earlier_config()
-        if not earlier or not graphs.exists() or not graphs.stat().st_size:
-            return set()
-        if not resume:
-            raise SgpError(f"{self.path} has graphs already: choose another run_dir, or go on with resume=true")
-        for key, value in asdict(self.config).items():
-            if earlier[key] != value:
-                raise SgpError(f"cannot resume {self.path}: it was made with {key}={earlier[key]}, not {value}")
-        return {(origin.file, origin.frame) for origin, _ in self._read()}
+    def start(self, inputs: Sequence[Input], *, resume: bool) -> set[Key]:
+        """Remove the graphs of inputs that have changed or gone. Gives the images and frames that still have one.
+
+        Call it once `folder` is claimed.
+        """
+        graphs, record = self.path / GRAPHS, self.path / INPUTS
+        has_graphs = graphs.exists() and graphs.stat().st_size > 0
+        if has_graphs:
+            self._check_resumable(resume=resume)
+        before = typed(dict[str, str], read_json(record), str(record)) if has_graphs and record.exists() else {}
+        now = _identities(inputs, self.path / CHECKSUMS)
+        unlisted = tuple(f"{each.file}/" for each in inputs if each.problem)  # their files may well be there
+        now |= {file: name for file, name in before.items() if file.startswith(unlisted)}
+
+        write_json(self.path / CONFIG, asdict(self.config))
+        kept, stale = set(), 0
+        with atomic(graphs) as scratch, scratch.open("wb") as file:
+            for line, origin, _ in self._read() if has_graphs else ():
+                if origin.file in now and now[origin.file] == before.get(origin.file):
+                    kept.add((origin.file, origin.frame))
+                    file.write(line)
+                else:
+                    stale += 1
+                    self._remove_drawing(origin)
+        write_json(record, now)  # last, so that a kill never leaves an old graph under a new identity
+        if has_graphs:
+            cause = "whose input has changed or gone" if before else "since the folder does not record their inputs"
+            log.info("%s: %d graphs are kept, and %d removed %s", self.path, len(kept), stale, cause)
+        return kept
 
     def line(self, source: Input, graph: SceneGraph) -> str:
         """In the graph format. A video's frame has `time` and `frame` beside `file`."""
@@ -102,7 +125,9 @@ class PredictionWriter:
     def drawing(self, source: Input, graph: SceneGraph) -> Drawing | None:
         if not (name := self._drawing_name(*source.key)):
             return None
-        graph, file = (replace(graph, image=source.frame.image), None) if source.frame else (graph, source.path)
+        if source.frame:
+            graph = replace(graph, image=source.frame.image.reduce(min(source.frame.image.size) // KEPT_SIDE or 1))
+        file = None if source.frame else source.path
         return Drawing(graph, file, self.path / name, self.config.top, self.config.min_score)
 
     def write(self, results: Iterable[str | Failure], expected: int) -> tuple[int, dict[str, str]]:
@@ -111,7 +136,6 @@ class PredictionWriter:
         The gallery is written however the work ends.
         """
         count, failed = 0, {}
-        write_json(self.path / CONFIG, asdict(self.config))
         try:
             with (self.path / GRAPHS).open("ab") as file, logging_redirect_tqdm([logging.getLogger("sgp")]):
                 # No `delay`: a warning would draw the bar early, and tqdm would then leave it on the line.
@@ -128,9 +152,25 @@ class PredictionWriter:
             self._write_gallery(failed)
         return count, failed
 
-    def _earlier_config(self) -> dict[str, Any] | None:
+    def _earlier_config(self) -> dict[str, Any]:
         path = self.path / CONFIG
-        return asdict(typed(PredictConfig, read_json(path), f"{path}: config")) if path.is_file() else None
+        return asdict(typed(PredictConfig, read_json(path), f"{path}: config")) if path.is_file() else {}
+
+    def _check_resumable(self, *, resume: bool) -> None:
+        if not resume:
+            raise SgpError(f"{self.path} has graphs already: choose another run_dir, or go on with resume=true")
+        # A folder without a record of its inputs names the networks in another way, and none of its graphs is kept.
+        earlier, unchecked = self._earlier_config(), () if (self.path / INPUTS).exists() else ("weights", "detector")
+        for key, value in asdict(self.config).items():
+            if key not in unchecked and earlier[key] != value:
+                raise SgpError(f"cannot resume {self.path}: it was made with {key}={earlier[key]}, not {value}")
+
+    def _remove_drawing(self, origin: Origin) -> None:
+        """With the folders that this leaves empty."""
+        if name := self._drawing_name(origin.file, origin.frame):
+            (self.path / name).unlink(missing_ok=True)
+            with suppress(OSError):
+                os.removedirs((self.path / name).parent)
 
     def _drawing_name(self, file: str, frame: int | None) -> str | None:
         """It keeps the image's suffix, so that 1.jpg and 1.png have one each. A video has a folder."""
@@ -141,22 +181,21 @@ class PredictionWriter:
             file = identity(file)
         return f"{DRAWINGS}/{file}{'' if frame is None else f'/{frame:06}'}.{self.config.drawings}"
 
-    def _read(self) -> Iterator[tuple[Origin, SceneGraph]]:
-        """The graphs written so far, once a line that a kill or a full disk left unfinished is dropped."""
-        with (self.path / GRAPHS).open("rb+") as file:
-            file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
-            file.seek(0)
+    def _read(self) -> Iterator[tuple[bytes, Origin, SceneGraph]]:
+        """The lines written so far, less one that a kill or a full disk left unfinished."""
+        with (self.path / GRAPHS).open("rb") as file:
             for number, line in enumerate(file, 1):
-                if line.isspace():
+                if line.isspace() or not line.endswith(b"\n"):
                     continue
                 try:
-                    yield msgspec.json.decode(line, type=Origin), SceneGraph.from_json(line.decode(), self.vocabulary)
+                    origin = msgspec.json.decode(line, type=Origin)
+                    yield line, origin, SceneGraph.from_json(line.decode(), self.vocabulary)
                 except (SgpError, ValueError, msgspec.DecodeError) as error:
                     raise line_error(self.path / GRAPHS, number, str(error)) from error
 
     def _write_gallery(self, failed: Mapping[str, str]) -> None:
         """The page holds the graphs as data, and its script shows a screenful at a time."""
-        cards = (self._card(origin, graph) for origin, graph in self._read())
+        cards = (self._card(origin, graph) for _, origin, graph in self._read())
         page = render("prediction.html", config=self.config, vocabulary=self.vocabulary, cards=cards, failed=failed)
         write_text(self.path / PAGE, page)
 
@@ -170,3 +209,13 @@ class PredictionWriter:
             "labels": graph.labels.tolist(),
             "relations": [[*row, score] for row, score in zip(graph.relations[rows].tolist(), scores, strict=True)],
         }
+
+
+def _identities(inputs: Sequence[Input], index: Path) -> dict[str, str]:
+    """By file, a name for all that its graphs depend on besides the settings."""
+    usable = [each for each in inputs if not each.problem]
+    contents = checksums([each.path if each.path and os.access(each.path, os.R_OK) else None for each in usable], index)
+    return {
+        each.file: identity(content, each.image_id, each.given and each.given.to_json())
+        for each, content in zip(usable, contents.tolist(), strict=True)
+    }

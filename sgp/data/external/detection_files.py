@@ -1,9 +1,8 @@
-"""Detectors' outputs that cite classes by number: COCO and Ultralytics results, and YOLO text."""
+"""Other tools' boxes: COCO results and annotations, YOLO text and Label Studio's exports, in a given vocabulary."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NotRequired
 
@@ -12,18 +11,24 @@ import yaml
 from typing_extensions import TypedDict
 
 from sgp.data.external.input_settings import InputSettings
+from sgp.data.external.yolo_text import YOLO_LINE, read_tables
 from sgp.data.preprocess.json_files import Box, ClassName, Id, Position, Score, checked, read_checked, stream_checked
 from sgp.data.preprocess.layouts import visible
+from sgp.data.preprocess.source import ReaderOptions
+from sgp.data.readers import label_studio
+from sgp.data.readers.coco_layouts import Category, ImageRecord, names_by_id
 from sgp.data.vocabularies import ABSENT, UnknownNames, without_absent
 from sgp.errors import SgpError, first_few
-from sgp.graph import Floats, SceneGraph, Vocabulary
+from sgp.graph import MAX_BOXES, Floats, SceneGraph, Vocabulary
 
 log = logging.getLogger(__name__)
 
 NAME_FILES = ("classes.txt", "obj.names", "data.yaml", "dataset.yaml")  # beside YOLO labels, or up to two folders above
 NOT_LABELS = ("classes.txt", "train.txt", "val.txt", "test.txt")
-YOLO_LINE = "YOLO text has `class cx cy w h` and an optional score on each line, with the box in fractions of the image"
 NAMES_KEY = "input.names=FILE gives the names: COCO annotations, a YOLO data.yaml, or a name on each line"
+
+ByImage = dict[str, SceneGraph]
+Tables = dict[str, Floats]  # by image: [N, 6] class id, x1, y1, x2, y2, score
 
 
 class Result(TypedDict):
@@ -34,45 +39,28 @@ class Result(TypedDict):
     file_name: NotRequired[str]  # in newer Ultralytics files
 
 
-class Category(TypedDict):
-    id: int
-    name: ClassName
-
-
-class ImageRecord(TypedDict):
-    id: Id
-    file_name: NotRequired[str]
-
-
 class CocoNames(TypedDict):
     categories: list[Category]
     images: NotRequired[list[ImageRecord]]
 
 
-@dataclass(frozen=True)
-class Detections:
-    tables: dict[str, Floats]  # by image: [N, 6] class id, x1, y1, x2, y2, score
-    files: dict[str, str]  # by image, where they are known
-    names: Path | None  # the file of class names
-    first_id: int | None  # of a list of names; None if the format does not say
-
-
-def read_results(path: Path, settings: InputSettings) -> Detections:
-    rows, files = defaultdict(list), {}
-    for number, result in enumerate(stream_checked(Result, path)):
-        x, y, width, height = result["bbox"]
+def read_coco(path: Path, vocabulary: Vocabulary, settings: InputSettings, *, annotations: bool) -> ByImage:
+    """A list of results; or a file of `annotations`, which names its own classes and images."""
+    names = path if annotations else settings.names
+    images = read_checked(CocoNames, names).get("images", []) if names and names.suffix.lower() == ".json" else []
+    files = {image["id"]: image.get("file_name") or "" for image in images}
+    rows: dict[str, list[Any]] = {key: [] for key in files if annotations}
+    for result in stream_checked(Result, path, "annotations" if annotations else None):
+        key, (x, y, width, height) = result["image_id"], result["bbox"]
         if min(width, height) < 0:
-            raise SgpError(f"{path}[{number}]['bbox'] is {list(result['bbox'])}, which is not x, y, width, height")
-        rows[result["image_id"]].append((result["category_id"], x, y, x + width, y + height, result.get("score", 1)))
-        if "file_name" in result:
-            files[result["image_id"]] = result["file_name"]
-    if not files and settings.names and settings.names.suffix == ".json":
-        images = read_checked(CocoNames, settings.names).get("images", ())
-        files = {image["id"]: image["file_name"] for image in images if "file_name" in image and image["id"] in rows}
-    return Detections({key: np.array(each) for key, each in rows.items()}, files, settings.names, settings.first_id)
+            raise SgpError(f"{path}: image {key} has the bbox {list(result['bbox'])}, which is not x, y, width, height")
+        rows.setdefault(key, []).append((result["category_id"], x, y, x + width, y + height, result.get("score", 1)))
+        files[key] = result.get("file_name") or files.get(key, "")
+    tables = {key: np.array(each).reshape(-1, 6) for key, each in rows.items()}
+    return _graphs(tables, files, path, vocabulary, replace(settings, names=names))
 
 
-def read_yolo(path: Path, settings: InputSettings) -> Detections:
+def read_yolo(path: Path, vocabulary: Vocabulary, settings: InputSettings) -> ByImage:
     """`path` is one image's file, or a folder of them. An image is named by its file's path without the suffix."""
     root, paths = (path, visible(path, "**/*.txt")) if path.is_dir() else (path.parent, [path])
     paths = [each for each in paths if each.name not in NOT_LABELS and not each.name.startswith("README")]
@@ -81,66 +69,62 @@ def read_yolo(path: Path, settings: InputSettings) -> Detections:
         raise SgpError(f"boxes={path} has no STEM.txt for an image. {YOLO_LINE}")
     nearby = (place / name for place in [root, *root.resolve().parents[:2]] for name in NAME_FILES)
     names = settings.names or next((each for each in nearby if each.is_file()), None)
-    files = {each.relative_to(root).with_suffix("").as_posix(): each for each in paths}
-    tables = {key: _yolo_table(each, fractions=settings.frame in (None, "fractions")) for key, each in files.items()}
-    return Detections(tables, {key: str(each.resolve()) for key, each in files.items()}, names, settings.first_id or 0)
+    files = {each.relative_to(root).with_suffix("").as_posix(): str(each.resolve()) for each in paths}
+    tables = dict(zip(files, read_tables(paths, fractions=settings.frame in (None, "fractions")), strict=True))
+    return _graphs(tables, files, path, vocabulary, replace(settings, names=names, first_id=settings.first_id or 0))
 
 
-def to_graphs(found: Detections, path: Path, vocabulary: Vocabulary, settings: InputSettings) -> dict[str, SceneGraph]:
-    """By image, its best boxes in the order of the file, with the labels of `vocabulary`."""
-    used = {int(class_id) for table in found.tables.values() for class_id in np.unique(table[:, 0])}
-    names = _class_names(found, used, path, vocabulary)
-    if unnamed := sorted(used - names.keys()):
-        if not settings.drop_unknown:
-            raise SgpError(
-                f"{path} has class ids without a name in {found.names or 'the vocabulary'}: {first_few(unnamed, 20)}. "
-                f"{NAMES_KEY}; input.drop_unknown=true drops those boxes"
-            )
-        names |= {class_id: f"id {class_id}" for class_id in unnamed}
-    own, unknown = (
-        Vocabulary.of(dict.fromkeys(names.values()), ()),
-        UnknownNames(vocabulary, drop=settings.drop_unknown),
-    )
-    graphs, cut = {}, 0
-    for key, table in found.tables.items():
+def read_label_studio(path: Path, vocabulary: Vocabulary, settings: InputSettings, images: Path | None) -> ByImage:
+    """As `sgp preprocess` reads it, with its `images` in that folder."""
+    splits = label_studio.read(ReaderOptions(path, images), root=[path]).splits.values()
+    graphs = {each.file: replace(each.with_rows(np.arange(0)), image_id="") for split in splits for each in split}
+    return _translated(graphs, path, vocabulary, settings)
+
+
+def _graphs(
+    tables: Tables, files: Mapping[str, str], path: Path, vocabulary: Vocabulary, settings: InputSettings
+) -> ByImage:
+    used = {int(class_id) for table in tables.values() for class_id in np.unique(table[:, 0])}
+    names = _class_names(used, path, vocabulary, settings)
+    if (unnamed := sorted(used - names.keys())) and not settings.drop_unknown:
+        raise SgpError(
+            f"{path} has class ids without a name in {settings.names or 'the vocabulary'}: {first_few(unnamed, 20)}. "
+            f"{NAMES_KEY}; input.drop_unknown=true drops those boxes"
+        )
+    names |= {class_id: f"id {class_id}" for class_id in unnamed}
+    own, graphs = Vocabulary.of(dict.fromkeys(names.values()), ()), {}
+    for key, table in tables.items():
         table = table[table[:, 5] >= settings.min_score]
         labels = np.array([own.label_index[names[int(class_id)]] for class_id in table[:, 0]], np.int64)
-        columns = table[:, 1:5].astype(np.float32), labels, np.empty((0, 3), np.int64), table[:, 5].astype(np.float32)
-        graph = unknown.translate(SceneGraph(own, *columns))
-        by_score = np.argsort(-np.where(graph.labels == ABSENT, -1, table[:, 5]), kind="stable")
-        cut += int(np.count_nonzero(graph.labels[by_score[settings.max_boxes :]] != ABSENT))
-        graph.labels[by_score[settings.max_boxes :]] = ABSENT
+        boxes, scores = table[:, 1:5].astype(np.float32), table[:, 5].astype(np.float32)
+        graphs[key] = SceneGraph(own, boxes, labels, np.empty((0, 3), np.int64), scores, file=files[key])
+    return _translated(graphs, path, vocabulary, settings)
+
+
+def _translated(graphs: ByImage, path: Path, vocabulary: Vocabulary, settings: InputSettings) -> ByImage:
+    """Each image's best boxes, in the order of the file. Boxes without scores have no best, so they all stay."""
+    unknown, cut = UnknownNames(vocabulary, drop=settings.drop_unknown), 0
+    for key, graph in graphs.items():
+        graph = without_absent(unknown.translate(graph))
+        if graph.label_scores is not None and (graph.label_scores < 1).any():
+            weakest = np.argsort(-graph.label_scores, kind="stable")[settings.max_boxes :]
+            graph.labels[weakest], cut = ABSENT, cut + len(weakest)
+        elif len(graph.boxes) > MAX_BOXES:
+            raise SgpError(f"{path}: image {key} has {len(graph.boxes):,} boxes, past the limit of {MAX_BOXES}")
         graphs[key] = without_absent(graph)
     unknown.report(str(path))
     if cut:
-        log.warning(
-            "%s: %d boxes past the best input.max_boxes=%d of their image are left out", path, cut, settings.max_boxes
-        )
+        log.warning("%s: %d boxes past an image's best input.max_boxes=%d are left out", path, cut, settings.max_boxes)
     return graphs
 
 
-def _yolo_table(path: Path, *, fractions: bool) -> Floats:
-    rows = []
-    for number, line in enumerate(_text(path).splitlines(), 1):
-        if not (cells := line.split()):
-            continue
-        try:
-            class_id, x, y, width, height, score = map(float, cells if len(cells) == 6 else [*cells, "1"])
-        except ValueError:
-            raise SgpError(f"{path}, line {number} is {line[:60]!r}. {YOLO_LINE}") from None
-        in_range = all(-1 <= value <= (2 if fractions else 1e7) for value in (x, y, width, height))
-        if not (in_range and class_id.is_integer() and class_id >= 0 and min(width, height) >= 0 and 0 <= score <= 1):
-            raise SgpError(f"{path}, line {number} is {line[:60]!r}. {YOLO_LINE}; for pixels, set input.frame=pixels")
-        rows.append((class_id, x - width / 2, y - height / 2, x + width / 2, y + height / 2, score))
-    return np.array(rows).reshape(-1, 6)
-
-
-def _class_names(found: Detections, used: Collection[int], path: Path, vocabulary: Vocabulary) -> dict[int, str]:
+def _class_names(used: set[int], path: Path, vocabulary: Vocabulary, settings: InputSettings) -> dict[int, str]:
     """By id. Without a file of names, the ids count through the vocabulary's labels."""
-    if found.names and found.names.suffix == ".json":
-        return {category["id"]: category["name"] for category in read_checked(CocoNames, found.names)["categories"]}
-    listed = _listed_names(found.names) if found.names else dict(enumerate(vocabulary.labels))
-    first = found.first_id
+    file, first = settings.names, settings.first_id
+    if file and file.suffix.lower() == ".json":
+        by_id = names_by_id(read_checked(CocoNames, file)["categories"], file)
+        return checked(dict[int, str], by_id, f"{file}: the ids of its categories")
+    listed = _listed_names(file) if file else dict(enumerate(vocabulary.labels))
     if first is None:
         if used and 0 not in used and max(used) <= max(listed, default=0):
             raise SgpError(
@@ -150,8 +134,8 @@ def _class_names(found: Detections, used: Collection[int], path: Path, vocabular
         first = int(0 not in used)
     names = {first + position: name for position, name in listed.items()}
     shown = first_few(f"{class_id}={name}" for class_id, name in names.items())
-    if found.names:
-        log.info("The class names of %s are read from %s: %s", path, found.names, shown)
+    if file:
+        log.info("The class names of %s are read from %s: %s", path, file, shown)
     else:
         log.warning("%s has no class names, so its ids are taken to be %s. If not, %s", path, shown, NAMES_KEY)
     return names
@@ -159,20 +143,12 @@ def _class_names(found: Detections, used: Collection[int], path: Path, vocabular
 
 def _listed_names(path: Path) -> dict[int, str]:
     """By position, from 0."""
-    if path.suffix not in (".yaml", ".yml"):
-        return dict(enumerate(checked(list[ClassName], _text(path).strip().splitlines(), str(path))))
     try:
-        content = yaml.load(_text(path), yaml.BaseLoader)  # everything stays text, as a class named `no` must
-    except yaml.YAMLError as error:
-        raise SgpError(f"{path} is not valid YAML: {error}") from error
-    names = checked(dict[str, Any], content, str(path)).get("names")
-    return checked(
-        dict[int, ClassName], dict(enumerate(names)) if isinstance(names, list) else names, f"{path}['names']"
-    )
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeError as error:
-        raise SgpError(f"{path} is not UTF-8 text: {error}") from error
+        text = path.read_text(encoding="utf-8-sig")
+        if path.suffix in (".yaml", ".yml"):  # everything stays text, as a class named `no` must
+            names = checked(dict[str, Any], yaml.load(text, yaml.BaseLoader), str(path)).get("names")
+        else:
+            names = text.strip().splitlines()
+    except (UnicodeError, yaml.YAMLError) as error:
+        raise SgpError(f"{path} cannot be read as UTF-8 text or YAML: {error}") from error
+    return checked(dict[int, ClassName], dict(enumerate(names)) if isinstance(names, list) else names, f"{path}: names")

@@ -1,8 +1,9 @@
 """Matching the paths that another tool recorded with the files that are here."""
 
+import posixpath
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
 
 from sgp.graph import Graphs
@@ -29,19 +30,21 @@ def match_paths(theirs: Iterable[str], ours: Iterable[str]) -> dict[str, str]:
     return matches
 
 
-def match_images(files: Sequence[str], truth: Graphs) -> dict[str, int]:
-    """For each of another tool's files, its image's index in a split: by path without the suffix, or else by id."""
-    stems = {file: without_suffix(file) for file in files}
-    ours = {without_suffix(file) if file else truth.image_ids[index]: index for index, file in enumerate(truth.files)}
-    if len(ours) < len(truth) or len(set(stems.values())) < len(stems):  # two images differ only in their suffix
-        stems, ours = {file: file for file in files}, {file: index for index, file in enumerate(truth.files)}
-    matches = match_paths(stems.values(), ours)
-    return {file: ours[matches[stem]] for file, stem in stems.items() if stem in matches}
+def match_files(theirs: Collection[str], ours: Collection[str]) -> dict[str, str]:
+    """As `match_paths`, but a suffix counts only where it tells two files of one side apart."""
+    left, right = ({file: posixpath.splitext(normalize_path(file))[0] for file in files} for files in (theirs, ours))
+    shared = {posixpath.basename(stem) for side in (left, right) for stem, n in Counter(side.values()).items() if n > 1}
+    left, right = (
+        {file if posixpath.basename(stem) in shared else stem: file for file, stem in side.items()}
+        for side in (left, right)
+    )
+    return {left[one]: right[other] for one, other in match_paths(left, right).items()}
 
 
-def without_suffix(file: str) -> str:
-    path = PurePosixPath(normalize_path(file))
-    return str(path.with_suffix("")) if path.name else str(path)
+def match_images(files: Collection[str], truth: Graphs) -> dict[str, int]:
+    """For each of another tool's files, its image's index in a split. An image without a file is named by its id."""
+    ours = {file or f"{truth.image_ids[index]}.jpg": index for index, file in enumerate(truth.files)}
+    return {file: ours[match] for file, match in match_files(files, ours).items()}
 
 
 def _by_ending(parts: dict[str, list[str]], depth: int) -> dict[tuple[str, ...], list[str]]:

@@ -1,6 +1,6 @@
 """Predicted graphs as Label Studio's pre-annotations, with the labelling setup that they need."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,6 @@ from xml.etree import ElementTree
 from sgp.data.graph_file import read_graphs
 from sgp.data.images import image_size
 from sgp.data.readers.label_studio_images import LOCAL_FILES
-from sgp.errors import SgpError
 from sgp.files import write_json, write_text
 from sgp.graph import UNKNOWN, SceneGraph, Vocabulary
 
@@ -24,44 +23,33 @@ def local_files_url(images: Path) -> str:
     return f"{LOCAL_FILES}{quote(folder.name or folder.resolve().name)}/"
 
 
-def check_request(images: Path | None, folder: Path | None) -> None:
-    """Before any work: refuse `label_studio=true` without images, or where it would replace a file in `folder`."""
-    if images is None:
-        raise SgpError("label_studio=true needs images=, since Label Studio's boxes are percentages of an image")
-    if folder and (found := [name for name in (TASKS, SETUP) if (folder / name).exists()]):
-        raise SgpError(f"{folder} has {found[0]} already: choose another run_dir")
+def drafts(path: Path, images: Mapping[str, Path], vocabulary: Vocabulary, *, whole: bool) -> Iterator[SceneGraph]:
+    """The graphs of a file that are of `images`, with their sizes.
+
+    Unless they are wanted `whole`, a pair keeps only its best relation, and only if that is strong enough to be drawn.
+    """
+    for _, graph in read_graphs(path, vocabulary):
+        if graph.file in images:
+            draft = graph if whole else graph.with_rows(graph.leading_rows(min_score=graph.usual_min_score()))
+            yield replace(draft, size=image_size(images[graph.file], upright=True))
 
 
-def write_beside(
-    path: Path, images: Mapping[str, Path], vocabulary: Vocabulary, url: str, top: int | None, min_score: float = 0
-) -> list[str]:
-    """Write the tasks for a file of graphs, whose `images` are given by `file`. Gives the new files' names."""
-    graphs = (
-        replace(graph, size=image_size(images[graph.file], upright=True))
-        for _, graph in read_graphs(path, vocabulary)
-        if graph.file in images
-    )
-    write_tasks(path.parent, graphs, vocabulary, url, top, min_score)
-    return [TASKS, SETUP]
+def write_tasks(folder: Path, graphs: Iterable[SceneGraph], vocabulary: Vocabulary, url: str) -> None:
+    """Write a task for each graph, which needs its `size`. Its image's address is `url` followed by its `file`.
 
-
-def write_tasks(
-    folder: Path, graphs: Iterable[SceneGraph], vocabulary: Vocabulary, url: str, top: int | None, min_score: float = 0
-) -> None:
-    """Write a task for each graph, with its `top` relations, and the setup. Every graph needs its `size`.
-
-    An image's address is `url` followed by its graph's `file`.
+    The setup is written only if there is none, since users edit it.
     """
     url = url if url.endswith(("/", "=")) else f"{url}/"
     tasks = [
         {
             "data": {IMAGE_TAG: url + quote(graph.file)},
-            "predictions": [{"model_version": "sgp", "result": _results(graph, top, min_score)}],
+            "predictions": [{"model_version": "sgp", "result": _results(graph)}],
         }
         for graph in graphs
     ]
     write_json(folder / TASKS, tasks)
-    write_text(folder / SETUP, labelling_setup(vocabulary))
+    if not (folder / SETUP).exists():
+        write_text(folder / SETUP, labelling_setup(vocabulary))
 
 
 def labelling_setup(vocabulary: Vocabulary) -> str:
@@ -75,7 +63,7 @@ def labelling_setup(vocabulary: Vocabulary) -> str:
     return ElementTree.tostring(view, encoding="unicode") + "\n"
 
 
-def _results(graph: SceneGraph, top: int | None, min_score: float) -> list[dict[str, Any]]:
+def _results(graph: SceneGraph) -> list[dict[str, Any]]:
     assert graph.size is not None
     (width, height), names = graph.size, graph.vocabulary
     percents = (100 * graph.boxes.astype(float) / (width, height, width, height)).clip(0, 100).tolist()
@@ -96,7 +84,7 @@ def _results(graph: SceneGraph, top: int | None, min_score: float) -> list[dict[
         for row, ((x1, y1, x2, y2), label, score) in enumerate(zip(percents, graph.labels, scores, strict=True))
     ]
     predicates: dict[tuple[int, int], list[str]] = {}  # Label Studio keeps one relation for each ordered pair
-    for s, o, p in graph.relations[graph.leading_rows(top, min_score)].tolist():
+    for s, o, p in graph.relations.tolist():
         predicates.setdefault((s, o), []).append(names.predicates[p])
     return boxes + [
         {"type": "relation", "from_id": f"box{s}", "to_id": f"box{o}", "direction": "right", "labels": labels}

@@ -61,43 +61,24 @@ def read_tang(path: Path, truth: Graphs, *, drop_unknown: bool) -> Iterator[Plac
 
 def _graph(prediction: Prediction, vocabulary: Vocabulary, where: str) -> SceneGraph:
     """With every predicate of every pair if the file has them, since the ng- recalls rank those too."""
-    pairs, labels = (
-        np.array(prediction["rel_pairs"], np.int64).reshape(-1, 2),
-        np.array(prediction["bbox_labels"], np.int64),
-    )
-    predicates, scores, real = prediction["rel_labels"], prediction["rel_scores"], len(vocabulary.predicates) - 1
+    boxes, labels = np.array(prediction["bbox"], np.float32).reshape(-1, 4), np.array(prediction["bbox_labels"], int)
+    pairs, predicates = np.array(prediction["rel_pairs"], int).reshape(-1, 2), np.array(prediction["rel_labels"], int)
+    scores, real = np.array(prediction["rel_scores"], np.float32), np.arange(1, len(vocabulary.predicates))
+    box_scores = np.array(prediction["bbox_scores"], np.float32)
     table = prediction.get("rel_all_scores") or []  # [P, R]
     faults = {
-        "bbox, bbox_labels and bbox_scores differ in length": not len(labels)
-        == len(prediction["bbox"])
-        == len(prediction["bbox_scores"]),
-        "rel_pairs, rel_labels and the scores differ in length": not len(pairs)
-        == len(predicates)
-        == len(scores)
-        == len(table or pairs),
+        "bbox, bbox_labels and bbox_scores differ in length": not len(boxes) == len(labels) == len(box_scores),
+        "the rel_ lists differ in length": not len(pairs) == len(predicates) == len(scores) == len(table or pairs),
         f"it is past the limit of {MAX_BOXES} boxes": len(labels) > MAX_BOXES,
-        "a bbox is not x1, y1, x2, y2": any(x2 < x1 or y2 < y1 for x1, y1, x2, y2 in prediction["bbox"]),
+        "a bbox is not x1, y1, x2, y2": (boxes[:, 2:] < boxes[:, :2]).any(),
         "rel_pairs cites a box that bbox does not have": not np.isin(pairs, range(len(labels))).all(),
         "bbox_labels has an id outside ind_to_classes": not np.isin(labels, range(len(vocabulary.labels))).all(),
-        "rel_labels has an id that is 0 or outside ind_to_predicates": not np.isin(
-            predicates, range(1, real + 1)
-        ).all(),
-        "rel_all_scores does not have a column for each of ind_to_predicates": any(
-            len(row) != real + 1 for row in table
-        ),
+        "rel_labels has an id that is 0 or outside ind_to_predicates": not np.isin(predicates, real).all(),
+        "rel_all_scores needs a column for each of ind_to_predicates": any(len(row) != len(real) + 1 for row in table),
     }
     if fault := next((fault for fault, found in faults.items() if found), None):
         raise SgpError(f"{where}: {fault}")
     if table:
-        relations = np.column_stack([pairs.repeat(real, axis=0), np.tile(np.arange(1, real + 1), len(pairs))])
-        relation_scores = np.array(table, np.float32)[:, 1:].ravel()
-    else:
-        relations, relation_scores = (
-            np.column_stack([pairs, np.array(predicates, np.int64)]),
-            np.array(scores, np.float32),
-        )
-    boxes, label_scores = (
-        np.array(prediction["bbox"], np.float32).reshape(-1, 4),
-        np.array(prediction["bbox_scores"], np.float32),
-    )
-    return SceneGraph(vocabulary, boxes, labels, relations, label_scores, relation_scores)
+        pairs, predicates = pairs.repeat(len(real), axis=0), np.tile(real, len(pairs))
+        scores = np.array(table, np.float32)[:, 1:].ravel()
+    return SceneGraph(vocabulary, boxes, labels, np.column_stack([pairs, predicates]), box_scores, scores)

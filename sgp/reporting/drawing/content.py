@@ -36,8 +36,8 @@ def select(graph: SceneGraph, top: int | None, min_score: float = 0) -> Content:
     """
     predicted, scores = graph.relation_scores is not None, graph.triple_scores()
     with_scores = predicted and min_score > 0 and (scores < 1).any()
-    rows = graph.leading_rows(top if predicted else None)
-    strong = rows[scores[rows] >= min_score] if predicted else rows
+    strong = graph.leading_rows(top if predicted else None, min_score)
+    kept = graph.relations[scores >= min_score if predicted else strong]
     predicates: dict[Pair, list[str]] = {}
     for (subject, object, predicate), score in zip(graph.relations[strong].tolist(), scores[strong], strict=True):
         name = one_line(graph.vocabulary.predicates[predicate])
@@ -55,14 +55,12 @@ def select(graph: SceneGraph, top: int | None, min_score: float = 0) -> Content:
     room = (limit if predicted and top is not None else MAX_ENTITIES) - len(linked)
     shown = sorted([*linked, *unlinked[: max(room, 0)]])
 
-    counts = {"boxes": (len(shown), count), "related pairs": (len(links), len(predicates))}
+    counts = {"boxes": (len(shown), count), "related pairs": (len(links), len(np.unique(kept[:, :2], axis=0)))}
     cuts = [f"{some} of {every:,} {kind}" for kind, (some, every) in counts.items() if some < every]
     notes = [f"{' and '.join(cuts)} shown"] if cuts else [] if count else ["no boxes"]
-    if len(strong) < len(rows):
-        weak = f"relations under min_score={min_score:g} left out"
-        notes.append(
-            weak if links else f"no relation reaches min_score={min_score:g}\n(the best has {scores.max():.2g})"
-        )
+    if len(kept) < len(scores):
+        none = f"no relation reaches min_score={min_score:g}\n(the best has {scores.max():.2g})"
+        notes.append(f"relations under min_score={min_score:g} left out" if len(kept) else none)
     names = entity_names(graph)
     return Content({entity: names[entity] for entity in shown}, links, "\n".join(notes))
 

@@ -21,7 +21,6 @@ from sgp.reporting.drawing.text import INK, PlainText, half_size, one_line
 DPI = 120
 FILE_DPI = 200
 FORMATS = ("png", "jpg", "jpeg", "svg", "pdf")
-MIN_SCORE = 0.1
 BORDER = 8
 TITLE_SIZE = 12
 MIN_HEIGHT, MAX_HEIGHT = 300, 720
@@ -39,11 +38,10 @@ def draw(
     """The boxes on `image`, else on the graph's own, else on a blank frame, beside the graph in matching colours.
 
     A predicted graph shows its `top` relations by subject score x relation score x object score, one predicate a
-    pair; None shows as many as can be read. Those under `min_score` (MIN_SCORE, or half the best) are left out, and the
+    pair; None shows as many as can be read. Those under `min_score` (0.1, or half the best) are left out, and the
     others show their scores; 0 draws all of the `top`, without scores. An annotated graph is shown whole.
     """
-    if min_score is None:  # a detector is less sure of some images than of others, and none should be left empty
-        min_score = min(MIN_SCORE, float(f"{graph.triple_scores().max(initial=0) / 2:.2g}") or MIN_SCORE)
+    min_score = graph.usual_min_score() if min_score is None else min_score
     if not 0 <= min_score <= 1:
         raise SgpError(f"min_score={min_score}: a score is from 0 to 1")
     layout = arrange([graph], top=top, min_score=min_score)
