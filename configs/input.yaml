@@ -6,4 +6,4 @@ input:
   names: null  # the class names: COCO annotations, a YOLO data.yaml, or a text file with one on each line
   first_id: null  # the id of the first class, where classes are only a list
   min_score: 0  # boxes that score less are left out
-  max_boxes: 100  # of an image, the best
+  max_boxes: 100  # of an image, the best; boxes without scores all stay

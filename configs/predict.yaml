@@ -6,11 +6,11 @@ defaults:
 
 checkpoint: null  # a run directory, or a Hugging Face repository as OWNER/NAME; by default the newest finished run
 images: null  # an image, a video, or a folder with its subfolders
-boxes: null  # the graph format, COCO or Ultralytics results, or YOLO text; by default the detector finds boxes
+boxes: null  # the graph format, COCO, YOLO text or a Label Studio export; by default the detector finds boxes
 image_size: null  # [WIDTH,HEIGHT] in place of images=, for a run with backbone=none that is given boxes=
 run_dir: null  # for the output; by default a new folder in runs/
-resume: false  # go on in a run_dir that has graphs already, with the images that have none
-min_score: null  # weaker relations are left out; by default graphs.jsonl keeps all, and drawings the stronger ones
+resume: false  # go on in a run_dir that has graphs already, with the inputs that are new or changed
+min_score: null  # weaker relations are left out; by default graphs.jsonl keeps all, and drawings and drafts the stronger ones
 frame_step: 30  # a video gets a graph for every Nth frame
 debias: 0  # from 0 to 1: favours rare predicates, by dividing each one's probability by its frequency to this power
 tde: false  # rank predicates by their total direct effect (Tang et al., 2020); debias usually does better
@@ -39,6 +39,6 @@ hydra:
         frame_step=30   in a video, take every Nth frame
         drawings=none   much faster for many images; or jpg, png, svg, pdf
         masks=mrf       give each box a mask; masks=sam is better and slower
-        resume=true     go on in a run_dir, with the images that have no graph yet
+        resume=true     go on in a run_dir, with the inputs that are new or changed
 
       Add `--cfg job` to a command to see every key and its value.

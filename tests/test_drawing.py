@@ -205,7 +205,7 @@ def test_weights_are_shown_as_shares():
 def test_any_text_is_drawn_as_it_is():
     names = ["<script>", "$x^$", 'a"b', "猫", "बिल्ली", "\\frac{"]
     vocabulary = Vocabulary.of([*names, "tab\there\x00", "long" * 500], ["$\\oops$"])
-    figure = draw(scene(range(8), [[0, 1, 1]], vocabulary=vocabulary), title="$_$ 犬 \udce9.jpg")
+    figure = draw(scene(range(8), [[0, 1, 1]], vocabulary=vocabulary))
     assert set(texts(figure.axes[1])) == {*names, "tab here\ufffd", "long" * 6 + "lon…", "$\\oops$"}
     assert_legible(figure)
     figure.savefig(io.BytesIO(), format="png", bbox_inches="tight")

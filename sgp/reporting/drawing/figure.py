@@ -16,24 +16,18 @@ from sgp.graph import TOP_DRAWN, SceneGraph
 from sgp.reporting.drawing.boxes import draw_boxes, extent
 from sgp.reporting.drawing.diagram import draw_graph
 from sgp.reporting.drawing.layout import MARGIN, arrange
-from sgp.reporting.drawing.text import INK, PlainText, half_size, one_line
 
 DPI = 120
 FILE_DPI = 200
-FORMATS = ("png", "jpg", "jpeg", "svg", "pdf")
+ENCODING = {"png": {"compress_level": 3}, "jpg": {"quality": 90}, "jpeg": {"quality": 90}}
+FORMATS = (*ENCODING, "svg", "pdf")
 BORDER = 8
-TITLE_SIZE = 12
 MIN_HEIGHT, MAX_HEIGHT = 300, 720
 MIN_SIDE = 130  # of a panel: a narrow image still needs room for names
 
 
 def draw(
-    graph: SceneGraph,
-    image: Image.Image | None = None,
-    *,
-    top: int | None = TOP_DRAWN,
-    min_score: float | None = None,
-    title: str = "",
+    graph: SceneGraph, image: Image.Image | None = None, *, top: int | None = TOP_DRAWN, min_score: float | None = None
 ) -> Figure:
     """The boxes on `image`, else on the graph's own, else on a blank frame, beside the graph in matching colours.
 
@@ -53,8 +47,7 @@ def draw(
     left = max(min(height * aspect, max(1.6 * MIN_HEIGHT, 1.3 * right)), MIN_SIDE)
     height = min(height, max(left / aspect, diagram.imag, MIN_SIDE))  # no empty bands around a panorama
 
-    title = one_line(title, limit=120)
-    width, full_height = left + right + 3 * BORDER, height + 2 * BORDER + (2 * TITLE_SIZE if title else 0)
+    width, full_height = left + right + 3 * BORDER, height + 2 * BORDER
     figure = Figure((width / 72, full_height / 72), dpi=DPI, facecolor="white")
     figure.set_layout_engine("none")
     image_axes, diagram_axes = (
@@ -63,10 +56,6 @@ def draw(
     )
     draw_boxes(image_axes, graph, image, top=top, min_score=min_score)
     draw_graph(diagram_axes, graph, top=top, min_score=min_score, layout=layout)
-    if title:
-        size = TITLE_SIZE * min((width - 2 * BORDER) / (2 * half_size(title, TITLE_SIZE).real), 1)
-        x, y = BORDER / width, 1 - (BORDER + TITLE_SIZE) / full_height
-        figure.add_artist(PlainText(x, y, title, size, color=INK))
     return figure
 
 
@@ -74,8 +63,7 @@ def save(figure: Figure, path: str | PathLike[str]) -> None:
     """In the format that the suffix names. A PDF gets TrueType fonts, since publishers refuse Type 3."""
     if (kind := Path(path).suffix[1:].lower()) not in FORMATS:
         raise SgpError(f"{path}: a drawing's name ends with one of: {', '.join(FORMATS)}")
-    encoding = {"png": {"compress_level": 3}, "jpg": {"quality": 90}, "jpeg": {"quality": 90}}
-    options: dict[str, Any] = {"pil_kwargs": encoding[kind]} if kind in encoding else {}
+    options: dict[str, Any] = {"pil_kwargs": ENCODING[kind]} if kind in ENCODING else {}
     with atomic(Path(path)) as scratch, rc_context({"pdf.fonttype": 42}):
         figure.savefig(scratch, format=kind, dpi=FILE_DPI, **options)
 

@@ -55,34 +55,28 @@ def axes_size(ax: Axes) -> Floats:
     return np.array(pixels) * 72 / ax.figure.dpi
 
 
-class PlainText(Text):
-    """Never read as mathematics or TeX. A letter that no font has becomes a placeholder, without a warning."""
+class Name(Text):
+    """A centred text whose size is in data units, so that names laid out apart stay apart in axes of any size.
 
-    def __init__(self, x: float, y: float, text: str, size: float, **style: Any) -> None:
-        super().__init__(x, y, text, fontproperties=_font(size), parse_math=False, usetex=False, **style)
-
-    def draw(self, renderer: RendererBase) -> None:
-        with _quiet_about_glyphs():
-            super().draw(renderer)
-
-    def get_window_extent(self, renderer: RendererBase | None = None, dpi: float | None = None) -> Bbox:
-        with _quiet_about_glyphs():
-            return super().get_window_extent(renderer, dpi)
-
-
-class Name(PlainText):
-    """A centred text whose size is in data units, so that names laid out apart stay apart in axes of any size."""
+    It is never read as mathematics or TeX. A letter that no font has becomes a placeholder, without a warning.
+    """
 
     def __init__(self, centre: complex, text: str, size: float, **style: Any) -> None:
+        style |= {"ha": "center", "va": "center", "clip_on": False, "in_layout": False}
         super().__init__(
-            centre.real, centre.imag, text, NODE_SIZE, ha="center", va="center", clip_on=False, in_layout=False, **style
+            centre.real, centre.imag, text, fontproperties=_font(), parse_math=False, usetex=False, **style
         )
         self._data_size = size
 
     def draw(self, renderer: RendererBase) -> None:
         assert self.axes is not None
         self.set_fontsize(self._data_size * self.axes.bbox.width / self.axes.viewLim.width * 72 / self.axes.figure.dpi)
-        super().draw(renderer)
+        with _quiet_about_glyphs():
+            super().draw(renderer)
+
+    def get_window_extent(self, renderer: RendererBase | None = None, dpi: float | None = None) -> Bbox:
+        with _quiet_about_glyphs():
+            return super().get_window_extent(renderer, dpi)
 
 
 def add_entity(ax: Axes, centre: complex, text: str, size: float, entity: int) -> None:
@@ -92,14 +86,12 @@ def add_entity(ax: Axes, centre: complex, text: str, size: float, entity: int) -
     ax.add_artist(Name(centre, text, size, color="white" if dark else INK, bbox=ground, zorder=5))
 
 
-def _font(size: float) -> FontProperties:
-    return FontProperties(family=_families(), style="normal", weight="normal", size=size)
-
-
 @cache
-def _families() -> list[str]:
+def _font(size: float = NODE_SIZE) -> FontProperties:
     installed = set(get_font_names())
-    return [family for family in FONTS if family in installed]
+    return FontProperties(
+        family=[name for name in FONTS if name in installed], style="normal", weight="normal", size=size
+    )
 
 
 @lru_cache(maxsize=4096)
