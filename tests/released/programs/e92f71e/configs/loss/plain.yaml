@@ -1,0 +1,2 @@
+_target_: lab_models.Plain
+pair_weight: 0.5
