@@ -18,8 +18,8 @@ from sgp.data.store import Store
 from sgp.evaluation.evaluator import Evaluator
 from sgp.models.backbones.backbone import Backbone
 from sgp.models.backbones.backbone_settings import BackboneSettings
-from sgp.runs.features import SplitInputs
 from sgp.runs.runtime import Runtime
+from sgp.runs.split_inputs import SplitInputs
 from sgp.training.cuda_graphs import GraphedStep
 from sgp.training.step import Step
 

@@ -23,8 +23,8 @@ from sgp.batch import image_sizes_of
 from sgp.data.store import Store
 from sgp.graph import Graphs, Ints
 from sgp.models.counts import label_counts
-from sgp.runs.features import SplitInputs
 from sgp.runs.runtime import Runtime
+from sgp.runs.split_inputs import SplitInputs
 
 CLASSES, TYPICAL, SEEDS = 5, 20, 5
 

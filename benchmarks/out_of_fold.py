@@ -23,9 +23,9 @@ from sgp.api.config_merge import recipe
 from sgp.data.store import Store, write_store
 from sgp.graph import Graphs
 from sgp.models.base import Model
-from sgp.runs.features import SplitInputs
 from sgp.runs.run import Run
 from sgp.runs.runtime import Runtime
+from sgp.runs.split_inputs import SplitInputs
 
 METRICS = ("recall", "sgcls/R@50", "predcls/R@50")
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+from sgp.models.inputs import predict
 from torch import Tensor
 
 from sgp.batch import Batch, Features, Scores, pair_position
@@ -17,11 +18,10 @@ from sgp.data.sampling import BatchIndices, in_order
 from sgp.data.store import Store
 from sgp.graph import Task
 from sgp.models.base import Model
-from sgp.models.inputs import predict
 from sgp.models.layers.padding import box_counts, sorting_rows
-from sgp.runs.features import SplitInputs
 from sgp.runs.run import Run
 from sgp.runs.runtime import Runtime
+from sgp.runs.split_inputs import SplitInputs
 
 NOTICEABLE = 0.01  # a change in a probability
 

@@ -22,9 +22,9 @@ from sgp.data.store import Store
 from sgp.models.backbones.backbone_settings import BackboneConfig
 from sgp.models.relations.gpi import SceneGraphPredictor
 from sgp.models.spec import ModelSpec
-from sgp.runs.features import SplitInputs
 from sgp.runs.run import Run
 from sgp.runs.runtime import Runtime
+from sgp.runs.split_inputs import SplitInputs
 from sgp.training.cuda_graphs import EAGER_STEPS
 from sgp.training.loop import Trainer
 

@@ -14,9 +14,9 @@ import numpy as np
 from sgp.api.config import compose
 from sgp.apps.review.findings import doubt, pair_probabilities, relation_probabilities
 from sgp.data.store import Store
-from sgp.runs.features import SplitInputs
 from sgp.runs.run import Run
 from sgp.runs.runtime import Runtime
+from sgp.runs.split_inputs import SplitInputs
 
 SWAPPED, CHECKED, DRAWS = 0.05, 0.1, 20
 RANKINGS = {"least probable": lambda as_given, swapped: -as_given, "doubt": doubt}

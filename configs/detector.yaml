@@ -5,7 +5,7 @@ detector:
   source: null
   revision: null  # a branch, tag or commit on the hub
   # For the next four, null is what the run was trained with if the detector is its own, and else the default.
-  max_boxes: null  # 30
+  max_boxes: null  # a fifth more than 99% of the training images have, and at least 30
   threshold: null  # the lowest score of a box that is kept: 0, or 0.8 for a closed-set detector such as DETR
   overlap: null  # of two boxes of one label with a higher IoU than 0.5, only the better one is kept
   relabel: null  # false; true lets the run label the boxes anew, with whatever context it has

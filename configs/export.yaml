@@ -6,6 +6,7 @@ defaults:
 checkpoint: null  # a run directory, or a Hugging Face repository as OWNER/NAME
 run_dir: null  # for model.onnx; by default a new folder in runs/
 debias: 0  # from 0 to 1: favours rare predicates, as in `sgp predict`
+tde: false  # rank predicates by their total direct effect, as in `sgp predict`
 
 backbone:
   source: null  # a folder with a copy of the run's pretrained backbone, for a machine without a network

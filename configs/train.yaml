@@ -3,6 +3,9 @@ defaults:
   - detector
   - loss: cross_entropy
   - optimizer: adamw
+  - pyramid: none
+  - pooler: mean
+  - augment: none
   - _self_
   - data: vg150
   - backbone: dinov2_base
@@ -10,14 +13,21 @@ defaults:
   - experiment: null
 
 run_dir: null  # by default a new folder in runs/
-baseline: null  # the run that a context model refines; by default the store's own, trained first if need be
+baseline: null  # the run that a refiner, such as GPI, builds on; by default one is trained first
 resume: false  # go on with the run in run_dir, or with the latest unfinished one in runs/
 init_from: null  # a trained run to fine-tune; its vocabulary may differ
 
+detector:
+  model: detector  # the choice of `model` that detector.source=auto trains
+
+# by_size(A, B) is A for up to 500 training images, B from 50,000 on, and in between on a logarithmic scale. Under 500
+# images, epochs and patience also grow, up to four times. The log prints the values, and a plain number always wins.
 trainer:
-  epochs: 10
-  batch_size: 20  # images, over all processes
-  learning_rate: 1.0e-4  # the peak: after a short warm-up it falls along a cosine
+  sized_for: null  # apply by_size as if the store had this many training images
+  epochs: by_size(20, 10)
+  batch_size: by_size(8, 20)  # images, over all processes
+  learning_rate: by_size(2.0e-3, 1.0e-4)  # the peak: after a short warm-up it falls along a cosine
+  stages: null  # those to train, such as [relation_model,refiner]; by default the new ones
   backbone_learning_rate: 1.0e-5  # for a pretrained backbone with backbone.train=true
   weight_decay: 0
   grad_clip: null  # the largest norm of a step's gradient
@@ -26,7 +36,7 @@ trainer:
   resample: 0  # draws images more often if they have a predicate with less than this share of all relations
   average: 0  # the decay of a running average of the weights, which is then what is validated and kept
   monitor: recall_and_ap  # picks the best checkpoint on val; or recall, loss, or one metric such as sgcls/R@50
-  patience: 5  # stop after this many epochs without a better checkpoint
+  patience: by_size(20, 5)  # stop after this many epochs without a better checkpoint
   log_every: 50  # steps
   save_minutes: 10  # between checkpoints within an epoch
   fixed_shapes: false  # pad each batch to one of a few shapes; the next two imply it

@@ -7,14 +7,16 @@ all (subject, object) of different entities, sorted by subject and then by objec
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
-from functools import wraps
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sgp.graph import UNKNOWN, Floats, Graphs, Ints, SceneGraph, starts
+from sgp.graph import UNKNOWN, Floats, Graphs, Ints, starts
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 LOG_ZERO = -23.0  # log(1e-10), for what is ruled out; finite, so that it can be scaled
 
@@ -68,6 +70,10 @@ class Packing(Topology):
         values: list[Any] = [len(counts), *map(torch.from_numpy, columns), *sizes]
         return cls(*values)
 
+    def by_image(self, rows: Tensor, counts: Sequence[int] | None = None) -> Sequence[Tensor]:
+        """Split rows of the entities, or `counts` [G] rows of anything else. A lone image takes the padding too."""
+        return [rows] if self.num_graphs == 1 else rows.split([*(self.node_counts if counts is None else counts)])
+
     def unordered_pairs(self) -> tuple[Tensor, Tensor]:
         """The rows [U] of the pairs with subject < object; and for every pair [P], which of those joins its boxes."""
         ascending = self.subject < self.object
@@ -98,25 +104,40 @@ class Scores:
 
 @dataclass(frozen=True)
 class Features:
-    """A backbone's features, pooled over each box and over each pair's union box."""
+    """What the pooler takes from the feature maps, for each box and for each pair's union box."""
 
     boxes: Tensor  # [N, D]
     unions: Tensor  # [P, D]
 
 
-def _accepting_frames(cls: type[T]) -> type[T]:
-    """`frames=` is the released name of the argument `image_sizes`."""
-    init = cls.__init__
+@dataclass(frozen=True)
+class Candidates:
+    """A detector's K guesses for each image, before any is chosen."""
 
-    @wraps(init)
-    def accept(self: T, *args: Any, frames: Tensor | None = None, **kwargs: Any) -> None:
-        init(self, *args, **(kwargs if frames is None else kwargs | {"image_sizes": frames}))
-
-    cls.__init__ = accept  # type: ignore[method-assign, assignment]
-    return cls
+    boxes: Tensor  # [G, K, 4] as fractions of the canvas
+    logits: Tensor  # [G, K, C] each label has a sigmoid of its own
+    tokens: Tensor | None = None  # [G, K, D] what each guess was made from
 
 
-@_accepting_frames
+@dataclass(frozen=True)
+class Images:
+    """A batch's images, each resized onto the backbone's canvas, and what was computed from them as wholes."""
+
+    sizes: Tensor  # [G, 2] width and height, in the pixels that boxes are measured in
+    extent: Tensor  # [G, 2] the share of the canvas's width and height that each covers, from the top left
+    pixels: Tensor | None = None  # [G, 3, H, W] uint8
+    maps: tuple[Tensor, ...] = ()  # [G, D, h, w] each, the finest first; each spans the canvas
+    candidates: Candidates | None = None
+    for_boxes: "Images | None" = None  # on the canvas of another network that finds the boxes
+    whole: tuple["Image", ...] = ()  # for a closed-set detector, which does its own resizing
+
+    @classmethod
+    def joined(cls, parts: Sequence["Images"]) -> "Images":
+        """Of one or more parts with one canvas."""
+        whole = tuple(image for part in parts for image in part.whole)
+        return replace(map_tensors(lambda *rows: torch.cat(rows), *parts), whole=whole)
+
+
 @dataclass(frozen=True)
 class Batch:
     """All that a model may know of some images. The true relations are not here, and the labels only in PredCls."""
@@ -125,27 +146,27 @@ class Batch:
     boxes: Tensor  # [N, 4]
     image_sizes: Tensor  # [N, 2] the width and height of each entity's image
     labels: Tensor  # [N] the given label (annotated, or a detector's), or UNKNOWN
-    pixels: Tensor | None = None  # [G, 3, H, W] uint8, as the backbone resized them
+    images: Images | None = None
     features: Features | None = None
-    baseline: Scores | None = None  # for context models
-    maps: Tensor | None = None  # [G, D, h, w] the backbone's feature maps
-    label_logits: Tensor | None = None  # [N, C] from the detector whose backbone the model shares
+    baseline: Scores | None = None  # for a refiner
+    label_logits: Tensor | None = None  # [N, C] from the network's detector
+    detector_share: Tensor | float = 0  # of `label_logits` in a label's final logit
     label_bias: Tensor | None = None  # [N, C] favours the labels that fit a closed-set detector's class
     box_scores: Tensor | None = None  # [N] a detector's confidence in each box; ranking multiplies it in
+    needs_boxes: bool = False  # it has none yet, and the network is to find them
     blank: bool = False  # the counterfactual of `tde`, for which the box and pair encoders give zeros
 
-    @classmethod
-    def of(cls, graphs: Sequence[SceneGraph], pixels: Tensor | None = None) -> Self:
-        """Pack graphs that are not in a store. Their relations are not read."""
-        columns = Graphs.of(graphs[0].vocabulary, graphs)
-        packing = Packing.of(columns.box_counts)
-        image_sizes = torch.from_numpy(image_sizes_of(columns))[packing.node_graph]
-        return cls(packing, torch.from_numpy(columns.boxes), image_sizes, torch.from_numpy(columns.labels), pixels)
+    @property
+    def maps(self) -> tuple[Tensor, ...]:
+        """[G, D, h, w] each, the finest first. A relation model gets them if it sets `reads_maps`."""
+        return self.images.maps if self.images else ()
 
     @property
-    def frames(self) -> Tensor:
-        """The released name of `image_sizes`."""
-        return self.image_sizes
+    def map_boxes(self) -> Tensor:
+        """[N, 4] as fractions of the maps' width and height."""
+        assert self.images is not None
+        image = self.packing.node_graph.clamp(max=self.packing.num_graphs - 1)  # padding has no image of its own
+        return self.unit_boxes * self.images.extent[image].repeat(1, 2)
 
     @property
     def unit_boxes(self) -> Tensor:
@@ -173,11 +194,21 @@ def log_probabilities(logits: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
+class TrueBoxes:
+    """What a detector learns: every annotated box, also where a relation model gets only a sample of them."""
+
+    boxes: Tensor  # [N, 4] as fractions of the canvas
+    labels: Tensor  # [N]
+    counts: tuple[int, ...]  # [G] how many each image has
+
+
+@dataclass(frozen=True)
 class Targets:
     """What the loss compares a batch's scores with."""
 
     labels: Tensor  # [N] UNKNOWN where nothing is to be learned: a given label, or padding
     predicates: Tensor  # [P, R] soft targets: a pair's annotated predicates, or "no relation", sum to 1; padding has 0
+    boxes: TrueBoxes | None = None  # if the batch has its images
 
 
 def image_sizes_of(graphs: Graphs) -> Floats:

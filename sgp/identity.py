@@ -48,7 +48,7 @@ def _content(part: Any) -> Any:
     array = np.ascontiguousarray(part.detach().cpu() if hasattr(part, "detach") else part)
     if array.dtype.hasobject:
         raise TypeError(f"a {type(part).__name__} has no identity")
-    return array.shape, hashlib.sha256(array.ravel().view(np.uint8)).hexdigest()
+    return array.shape, hashlib.sha256(array.ravel().view(np.uint8).data).hexdigest()
 
 
 def _sources(code: Code, package: str, seen: set[Code]) -> Iterator[str]:

@@ -36,7 +36,9 @@ def find_class(target: str, base: type[T], key: str) -> type[T]:
     A run directory may supply that name, so no module outside `sgp.models` is imported for it.
     """
     module, _, name = target.rpartition(".")
-    if re.fullmatch(r"sgp\.models(\.relations|\.detectors)?\.\w+", module) and importlib.util.find_spec(module):
+    if re.fullmatch(
+        r"sgp\.(models(\.relations|\.detectors)?\.\w+|data\.transforms)", module
+    ) and importlib.util.find_spec(module):
         importlib.import_module(module)
     if module not in sys.modules:
         raise SgpError(f"the {key} {target} is not part of sgp: import its module first, with imports=[{module}]")

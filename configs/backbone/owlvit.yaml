@@ -6,3 +6,4 @@ revision: main
 size: null  # by default the size that the network was trained at: 768
 width: null
 train: false
+keep_aspect: false  # pad each image, in place of stretching it

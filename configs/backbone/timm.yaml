@@ -5,3 +5,6 @@ revision: main
 size: null  # by default the size that the network was trained at
 width: null  # by default all of its channels
 train: false
+keep_aspect: false  # pad each image, in place of stretching it
+aspect: 1  # the canvas's width over its height
+strides: []  # of the maps to give, such as [8,16]; by default only the last

@@ -5,3 +5,4 @@ revision: main
 size: 592
 width: 512
 train: false
+keep_aspect: false  # pad each image, in place of stretching it

@@ -1,10 +1,10 @@
 # @package _global_
-# The paper's sizes. Its optimiser and loss are the defaults in train.yaml.
+# At VG150's size, these sizes and the optimiser in train.yaml are the paper's.
 model:
   name: gpi_no_attention
   _target_: sgp.models.relations.gpi.SceneGraphPredictor
   attention: none
-  width: 500
+  width: by_size(128, 500)
   layers: 3  # hidden ones, in each rho
   steps: 2
   dropout: 0.1

@@ -11,7 +11,7 @@ model:
   layout_rate: 1  # its share of the learning rate; lower it after pre-training
 
 trainer:
-  patience: 20  # its own heads start from random weights, and pass the baseline late
+  patience: by_size(20, 20)  # its own heads start from random weights, and pass the baseline late
 
 words:
   use: true

@@ -1,5 +1,8 @@
 # @package _global_
 # Xu et al. (2017). The published width is 512.
+defaults:
+  - /on_features
+
 model:
   name: imp
   _target_: sgp.models.relations.imp.IterativeMessagePassing
@@ -9,6 +12,4 @@ model:
   prior_weight: 0.5  # of the frequency bias
   iterations: 3  # as in Tang's code; with fewer, no third box can affect a pair
 
-trainer: {epochs: 20, batch_size: 16, learning_rate: 2.0e-3, weight_decay: 0.1, patience: 10}  # the baseline's
-loss: {no_relation_weight: 0.5}
 words: {use: true}

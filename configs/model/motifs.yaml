@@ -1,5 +1,8 @@
 # @package _global_
 # Zellers et al. (2018). The published width is 512.
+defaults:
+  - /on_features
+
 model:
   name: motifs
   _target_: sgp.models.relations.motifs.NeuralMotifs
@@ -9,6 +12,4 @@ model:
   prior_weight: 0.5  # of the frequency bias
   order: left_to_right  # or size, confidence or given
 
-trainer: {epochs: 20, batch_size: 16, learning_rate: 2.0e-3, weight_decay: 0.1, patience: 10}  # the baseline's
-loss: {no_relation_weight: 0.5}
 words: {use: true}

@@ -1,5 +1,8 @@
 # @package _global_
 # Zheng et al. (2023). The published width is 2,048.
+defaults:
+  - /on_features
+
 model:
   name: penet
   _target_: sgp.models.relations.penet.PENet
@@ -9,6 +12,4 @@ model:
   prior_weight: 0.5  # of the frequency bias
   prototype_weight: 0.02  # of its three further losses; at the authors' 1, they swamp the cross-entropy here
 
-trainer: {epochs: 20, batch_size: 16, learning_rate: 2.0e-3, weight_decay: 0.1, patience: 10}  # the baseline's
-loss: {no_relation_weight: 0.5}
 words: {use: true}

@@ -1,5 +1,8 @@
 # @package _global_
 # From Tang's Scene Graph Benchmark. The published width is 512.
+defaults:
+  - /on_features
+
 model:
   name: transformer
   _target_: sgp.models.relations.transformer.Transformer
@@ -11,6 +14,4 @@ model:
   object_layers: 2
   edge_layers: 1
 
-trainer: {epochs: 20, batch_size: 16, learning_rate: 2.0e-3, weight_decay: 0.1, patience: 10}  # the baseline's
-loss: {no_relation_weight: 0.5}
 words: {use: true}

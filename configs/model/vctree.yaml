@@ -1,5 +1,8 @@
 # @package _global_
 # Tang et al. (2019). The published width is 512.
+defaults:
+  - /on_features
+
 model:
   name: vctree
   _target_: sgp.models.relations.vctree.VCTree
@@ -8,6 +11,4 @@ model:
   dropout: 0.4
   prior_weight: 0.5  # of the frequency bias
 
-trainer: {epochs: 20, batch_size: 16, learning_rate: 2.0e-3, weight_decay: 0.1, patience: 10}  # the baseline's
-loss: {no_relation_weight: 0.5}
 words: {use: true}

@@ -5,7 +5,9 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from difflib import get_close_matches
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +32,7 @@ PATH_KEY = re.compile(
     r"|(backbone|detector)\.(source|revision)|words\.(file|encoder)|logger\.(project|entity)"
 )
 # Keys may be added here, since the class or the reader that they configure checks them.
-_OF_TRAINING = ("model.", "loss.", "optimizer.", "backbone.")
+_OF_TRAINING = ("model.", "loss.", "optimizer.", "backbone.", "pyramid.", "pooler.", "augment.")
 OPEN_SECTIONS = {"train": _OF_TRAINING, "reproduce": _OF_TRAINING, "preprocess": ("data.",)}
 
 Config = dict[str, Any]
@@ -110,15 +112,17 @@ def plain(config: DictConfig, command: str, overrides: Sequence[str]) -> Config:
         if key in added and not key.startswith(OPEN_SECTIONS.get(command, ())):
             raise SgpError(f"{key} is not a key of sgp {command}, so +{key} would change nothing")
         if PATH_KEY.fullmatch(key) and isinstance(value, str | int | float) and not isinstance(value, bool):
-            assign(values, key, os.path.expanduser(str(value)))  # noqa: PTH111  a Path would lose "./" and a last "/"
+            values = merged(values, {key: os.path.expanduser(str(value))})  # noqa: PTH111  Path drops "./"
     return values
 
 
-def assign(config: Config, key: str, value: Any) -> None:
-    *sections, name = key.split(".")
-    for section in sections:
-        config = config.setdefault(section, {})
-    config[name] = value
+def merged(config: Config, values: Mapping[str, Any]) -> Config:
+    """A copy of the configuration with these values, which are under their dotted keys."""
+    config = deepcopy(config)
+    for key, value in values.items():
+        *sections, name = key.split(".")
+        reduce(lambda parent, section: parent.setdefault(section, {}), sections, config)[name] = value
+    return config
 
 
 def flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

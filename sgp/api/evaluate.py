@@ -2,9 +2,9 @@
 
 import logging
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,20 +14,22 @@ from sgp.api.config import Config
 from sgp.api.shared import import_modules, open_store, store_of
 from sgp.data.external.box_files import BoxFile
 from sgp.data.external.input_settings import InputSettings
+from sgp.data.provenance import images_digest
 from sgp.data.store import Store
 from sgp.data.vocabularies import in_vocabulary
 from sgp.errors import SgpError
 from sgp.evaluation.destination import check_destination, evaluation_folder
-from sgp.evaluation.diagnostics import of_graphs
+from sgp.evaluation.diagnostics import BatchPrediction, of_graphs
+from sgp.evaluation.evaluator import Evaluator
 from sgp.evaluation.examples import ExampleSettings
 from sgp.evaluation.predictions import read_predictions
-from sgp.evaluation.saved import ANNOTATED_BOXES, Protocol, Source, per_predicate
+from sgp.evaluation.saved import ANNOTATED_BOXES, Protocol, Source, TaskEvaluation, per_predicate
 from sgp.files import read_json
-from sgp.graph import Task
-from sgp.models.detectors.proposals import DetectorSettings
+from sgp.graph import Ints, Task
+from sgp.models.detectors.selection import DetectorSettings
 from sgp.progress import tqdm
 from sgp.reporting.evaluation_writer import EvaluationWriter
-from sgp.runs.run import Run, new_run_path, newest_finished_run
+from sgp.runs.run import Run, is_run, new_run_path, newest_finished_run
 from sgp.runs.run_evaluator import EvalContext, RunEvaluator, evaluations_to_compare
 from sgp.runs.runtime import Runtime
 from sgp.settings import Debias, UserPath, typed
@@ -94,22 +96,53 @@ def _score_run(settings: EvalConfig, config: Config, runtime: Runtime, claims: E
         log.info("No checkpoint= was given, so the newest finished run is scored: %s", run.path)
     run, store = run.with_backbone(config["backbone"]["source"]), store_of(run, config["data"])
     store = in_vocabulary(store, run.vocabulary, settings.split, drop_unknown=settings.input.drop_unknown)
-    context = _context(store, settings, config, runtime)
+    context = replace(
+        _context(store, settings, config, runtime), other_images=_other_images(run, store, settings, config)
+    )
     tasks = [settings.task] if settings.task else run.tasks
     evaluator = RunEvaluator(run, context, tasks)
+    if settings.run_dir and is_run(settings.run_dir) and settings.run_dir.resolve() != evaluator.home.resolve():
+        raise SgpError(
+            f"run_dir={settings.run_dir} is a run, and keeps only its own plain test metrics: choose another"
+        )
     writer = _writer(context, settings, tasks, settings.run_dir or evaluator.home, claims)
     others = evaluations_to_compare(settings.compare, context, tasks, settings.seed) if settings.compare else {}
+    with_baseline = evaluator.net.refiner is not None and not settings.compare and not settings.tde
     for task in tasks:
-        predictions = evaluator.predictions(task, detailed=settings.report)
-        if runtime.is_main:
-            writer.score(task, evaluator.source(task), predictions)
-        else:
+        predictions = evaluator.predictions(task, detailed=settings.report, with_baseline=with_baseline)
+        if not runtime.is_main:
             deque(predictions, maxlen=0)
+        elif with_baseline:  # a refiner is compared with its own baseline, in the same pass
+            of_baseline = Evaluator.of(store, settings.split, task)
+            writer.score(task, evaluator.source(task), _feeding(of_baseline, predictions))
+            source = evaluator.baseline_source(task)
+            others[task] = TaskEvaluation.of(of_baseline.result(), context.protocol, source, settings.seed)
+        else:
+            writer.score(task, evaluator.source(task), predictions)
     if not runtime.is_main:
         return None
     writer.compare(others)
     tables = writer.write(evaluator.diagnostics() if settings.report else {})
     return _finish(writer, tables, settings.logger, run.group, config | {"checkpoint": str(run.path)})
+
+
+def _feeding(
+    of_baseline: Evaluator, predictions: Iterable[tuple[Ints, BatchPrediction]]
+) -> Iterator[tuple[Ints, BatchPrediction]]:
+    for images, prediction in predictions:
+        assert prediction.baseline is not None
+        of_baseline.add(images, prediction.baseline)
+        yield images, prediction
+
+
+def _other_images(run: Run, store: Store, settings: EvalConfig, config: Config) -> str | None:
+    """The identity of `data.images`, unless they are the images that the run would be scored on anyway."""
+    if config["data"]["images"] is None:
+        return None
+    is_own = store.path.resolve() == run.store_path
+    usual = store_of(run, config["data"] | {"images": None, "store": None if is_own else store.path})
+    found = images_digest(store, settings.split)
+    return None if found == images_digest(usual, settings.split) else found
 
 
 def _score_file(
@@ -120,6 +153,10 @@ def _score_file(
             raise SgpError(f"{key}= does not go with predictions=, which scores a file as it is")
     if not (task := settings.task):
         raise SgpError(f"predictions= needs task=; the choices are: {', '.join(Task)}")
+    if settings.run_dir and is_run(settings.run_dir):
+        raise SgpError(
+            f"run_dir={settings.run_dir} is a run, and keeps only its own plain test metrics: choose another"
+        )
     context = _context(open_store(config["data"]), settings, config, runtime)
     writer = _writer(context, settings, [task], settings.run_dir or new_run_path("eval"), claims)
     others = evaluations_to_compare(settings.compare, context, [task], settings.seed) if settings.compare else {}

@@ -8,7 +8,7 @@ from sgp.api.shared import import_modules
 from sgp.apps.export.exporter import Exporter
 from sgp.errors import SgpError
 from sgp.files import writing
-from sgp.models.detectors.proposals import DetectorSettings
+from sgp.models.detectors.selection import DetectorSettings
 from sgp.output_folder import ADVICE, OutputFolder
 from sgp.runs.run import Run, new_run_path
 from sgp.settings import Debias, UserPath, typed
@@ -21,6 +21,7 @@ class Settings:
     checkpoint: UserPath | None
     run_dir: UserPath | None
     debias: Debias
+    tde: bool
     detector: DetectorSettings
 
 
@@ -33,7 +34,8 @@ def export(config: Config) -> Path:
     folder = OutputFolder(settings.run_dir or new_run_path("export"), ".export-files.json")
     folder.check([MODEL])
     backbone = typed(UserPath | None, config["backbone"]["source"], "backbone.source")
-    exporter = Exporter(Run.open(settings.checkpoint).with_backbone(backbone), settings.detector, settings.debias)
+    run = Run.open(settings.checkpoint).with_backbone(backbone)
+    exporter = Exporter(run, settings.detector, settings.debias, settings.tde)
     with folder.claim([MODEL]), folder.scratch() as scratch, writing(folder.path, ADVICE):
         exporter.write(Path(scratch, MODEL))
         folder.publish(Path(scratch))

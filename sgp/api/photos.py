@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from sgp.api import config_merge
-from sgp.api.config import Config, compose, overrides_of
+from sgp.api.config import Config, compose, merged, overrides_of
 from sgp.api.predict import WrittenGraphs, predict
 from sgp.api.preprocess import preprocess
 from sgp.api.train import train
@@ -53,4 +53,4 @@ def _relation_model(config: Config, folder: Path) -> Path:
         preprocess(compose("preprocess", overrides_of(["data=vrd"], keys)))
         overrides = overrides_of(["experiment=photos", "resume=true"], {"data": {"store": store}, "run_dir": run})
         machine = [key for key in config_merge.RUNTIME_KEYS if key.startswith("trainer.")]
-        return train(config_merge.with_runtime_of(config, compose("train", overrides), machine), overrides).path
+        return train(merged(compose("train", overrides), config_merge.picked(config, machine)), overrides).path

@@ -20,8 +20,7 @@ from sgp.data.external.box_files import BoxFile
 from sgp.data.external.input_settings import InputSettings
 from sgp.data.external.label_studio_tasks import SETUP, TASKS, drafts, local_files_url, write_tasks
 from sgp.errors import SgpError
-from sgp.identity import identity
-from sgp.models.detectors.proposals import DetectorSettings
+from sgp.models.detectors.selection import DetectorSettings
 from sgp.runs.run import Run, new_run_path, newest_finished_run
 from sgp.runs.runtime import Runtime
 from sgp.settings import Debias, UserPath, typed
@@ -85,7 +84,7 @@ def predict(config: Config) -> WrittenGraphs | None:
         log.warning("%s has not finished training; its best checkpoint so far is used", run.path)
 
     pipeline = Pipeline(run, settings.detector, runtime)
-    if pipeline.model.backbone is not None and not settings.images:
+    if pipeline.net.backbone is not None and not settings.images:
         raise SgpError("images=FILE_OR_DIR is required: this run looks at pixels")
     inputs = runtime.on_main(lambda: find_inputs(settings.images, boxes, run.vocabulary, settings.image_size))
     for each in inputs:
@@ -122,10 +121,10 @@ def _predict_config(settings: Settings, run: Run, pipeline: Pipeline) -> Predict
     return PredictConfig(
         model=run.model_name,
         backbone=run.backbone_name,
-        weights=identity(pipeline.model.state_dict()),
+        weights=pipeline.weights,
         images=str(settings.images.resolve()) if settings.images else None,
         boxes=str(settings.boxes.resolve()) if settings.boxes else None,
-        detector=None if settings.boxes else asdict(pipeline.box_finder.settings),
+        detector=None if settings.boxes else asdict(pipeline.box_settings),
         debias=settings.debias,
         tde=settings.tde,
         drawings=settings.drawings,

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,27 +12,27 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from sgp.api import config_merge
-from sgp.api.config import SEARCH_PATH, Config, compose, flat, quoted
+from sgp.api.config import Config, compose, flat, quoted
+from sgp.api.plan import model_class, new_job
 from sgp.api.shared import import_modules, open_store
 from sgp.api.table_scoring import TableScorer, existing_rows, is_path
-from sgp.api.train import train
-from sgp.data.store import Store
+from sgp.api.train import resume_run
 from sgp.errors import SgpError
 from sgp.evaluation.saved import Protocol
+from sgp.files import read_json
 from sgp.graph import Task
 from sgp.identity import identity
-from sgp.models.base import Model
 from sgp.reporting.results_rows import row_key, split_row
 from sgp.reporting.results_table import FILES, check_metrics, summary_folder, write_summary
 from sgp.runs.run import RECORD, RUNS, Run, holds_work
 from sgp.runs.runtime import Runtime
-from sgp.settings import Debias, Seed, find_class, typed
+from sgp.settings import Debias, Seed, typed
+from sgp.training.job import Job, fit
 
 log = logging.getLogger(__name__)
 
 OWN_KEYS = ("rows", "seeds", "split", "report", "run_dir", "metrics", "task", "debias")
 SET_BY_ROW = {"model": "rows=[...]", "seed": "seeds=[...]", "baseline": "sgp train"}
-LOSS_WEIGHTS = ("entity_weight", "no_relation_weight")
 AS_LIST = BeforeValidator(lambda value: value if isinstance(value, list) else [] if value is None else [value])
 
 
@@ -61,13 +61,15 @@ def reproduce(config: Config, overrides: Sequence[str]) -> WrittenTable | None:
     chosen = config_merge.chosen_keys(overrides)
     if refused := sorted(chosen & SET_BY_ROW.keys()):
         raise SgpError(f"sgp reproduce sets {refused[0]}= itself: use {SET_BY_ROW[refused[0]]}")
+    import_modules(config)
     store, runtime = open_store(config["data"]), Runtime.configured(config["trainer"])
     store.split(settings.split)
     backbone = config["backbone"]["name"]
     if "backbone" not in chosen and store.images is None:
         log.info("%s has no images, so the backbone is none and the SGCls cells stay empty", store.path)
         backbone, overrides = "none", [*overrides, "backbone=none"]
-    out = Path(str(config["run_dir"] or RUNS / "reproduce" / f"{store.path.stem}-{backbone}"))
+    experiment = [each.partition("=")[2] for each in overrides if config_merge.key_of(each) == "experiment"]
+    out = Path(str(config["run_dir"] or RUNS / "reproduce" / "-".join([store.path.stem, backbone, *experiment[-1:]])))
     folder = out if settings.split == "test" else out / settings.split
     check_metrics(settings.metrics, settings.task or list(Task), store.origin.source)
     runtime.on_main(lambda: summary_folder(folder).check(FILES))
@@ -84,20 +86,26 @@ def reproduce(config: Config, overrides: Sequence[str]) -> WrittenTable | None:
     given: dict[str, list[Path]] = {}
     for name, paths in existing.items():
         given |= scorer.score_existing(f"{name} (existing)" if models and name in recipes else name, paths, out)
-    trained = _train_rows(recipes, settings.seeds, scorer, store, runtime, out) if models or not existing else {}
+    trained = _train_rows(recipes, settings.seeds, scorer, runtime, out) if models or not existing else {}
     if not runtime.is_main:
         return None
     rows = trained | given
     pages = (directories[0] / "report.html" for directories in reversed(rows.values()) if settings.report)
+    folder = _table_folder(folder, rows)
     text = write_summary(rows, folder, metrics=settings.metrics, tasks=settings.task)
     return WrittenTable(folder, text, next(filter(Path.is_file, pages), None))
+
+
+def _table_folder(folder: Path, rows: Collection[str]) -> Path:
+    """A table replaces an earlier one only if it has all of that one's rows. Otherwise it gets a folder of its own."""
+    earlier = read_json(folder / "table.json")["models"] if (folder / "table.json").is_file() else {}
+    return folder if set(earlier) <= set(rows) else folder / f"table-{identity(sorted(rows))[:8]}"
 
 
 def _train_rows(
     recipes: Mapping[str, Sequence[str]],
     seeds: Sequence[int],
     scorer: TableScorer,
-    store: Store,
     runtime: Runtime,
     out: Path,
 ) -> dict[str, list[Path]]:
@@ -108,14 +116,7 @@ def _train_rows(
         for row, shared in recipes.items():
             log.info("== %s, seed %d ==", row, seed)
             path = out / re.sub(r"[^\w.=-]", "_", row) / f"seed-{seed}"
-            recipe = [*shared, f"seed={seed}", "resume=true"]
-            job: Config = compose("train", recipe) | {"run_dir": str(path)}
-            import_modules(job)
-            if find_class(job["model"]["_target_"], Model, "model").builds_on != "backbone":
-                job["baseline"] = str(baseline)
-            finished = runtime.on_main(partial(_is_finished, path, job, store))
-            if not finished:
-                train(job, recipe)
+            finished = _train_row([*shared, f"seed={seed}"], path, baseline, runtime)
             keys: Config = {} if path == baseline else {"compare": str(baseline)}
             keys |= {} if seed == seeds[0] else {"report": False}
             for debias in scorer.debias:
@@ -131,23 +132,21 @@ def _train_rows(
 def _for_row(row: str, overrides: Sequence[str], table: Config) -> list[str]:
     """The overrides for one row, without the model settings that its model lacks.
 
-    A row is an experiment file or, if there is none or the table is an experiment itself, a model. Rows that are
-    models take the table's loss weights, so that a difference between them is not one of losses. A row's own
-    overrides come last.
+    A row is a model or, unless the table is an experiment itself, an experiment file. Rows that are models take the
+    table's loss weights, so that a difference between them is not one of losses. A row's own overrides come last.
     """
     row, own = split_row(row)
     if shared := [each for each in own if _is_shared(config_merge.key_of(each))]:
         raise SgpError(f"rows: {shared[0]} cannot be set for one row")
-    folders = [each for each in overrides if config_merge.key_of(each) == SEARCH_PATH]
-    is_model, is_experiment = (_composes([*folders, f"{group}={row}"]) for group in ("model", "experiment"))
-    if is_experiment and not is_model and "experiment" in config_merge.chosen_keys(overrides):
+    folders = config_merge.config_folders(overrides)
+    is_model = _composes([*folders, f"model={row}"]) or not _composes([*folders, f"experiment={row}"])
+    if not is_model and "experiment" in config_merge.chosen_keys(overrides):
         raise SgpError(f"the row {row} is an experiment, so it does not go with experiment=")
-    as_experiment = is_experiment and "experiment" not in config_merge.chosen_keys(overrides)
-    choice = f"{'experiment' if as_experiment else 'model'}={row}"
+    choice = f"{'model' if is_model else 'experiment'}={row}"
     known = dict(flat(compose("train", [*folders, choice])))
     weights = [
-        f"loss.{key}={table['loss'][key]}"
-        for key in LOSS_WEIGHTS
+        quoted(f"loss.{key}={table['loss'][key]}")
+        for key in config_merge.LOSS_WEIGHTS
         if is_model and key in table["loss"] and f"loss.{key}" in known
     ]
     keys = (config_merge.key_of(override) for override in overrides)
@@ -169,20 +168,31 @@ def _composes(overrides: Sequence[str]) -> bool:
         return False
 
 
-def _is_finished(path: Path, job: Config, store: Store) -> bool:
-    """Refuses a run with other data or settings, whose metrics would pass for these."""
-    if not (path / RECORD).exists() or not holds_work(path):
+def _train_row(overrides: Sequence[str], path: Path, baseline: Path, runtime: Runtime) -> bool:
+    """Train what is left of a row's run. Returns whether it was finished already."""
+    config = compose("train", overrides)
+    import_modules(config)
+    if getattr(model_class(config), "builds_on", "backbone") != "backbone":  # it refines the table's baseline as it is
+        overrides = [each for each in overrides if config_merge.key_of(each) != "backbone.train"]
+        config["baseline"] = str(baseline)
+    job = new_job(config, overrides, path, runtime)
+    if not runtime.on_main(lambda: (path / RECORD).exists() and holds_work(path)):
+        fit(job, runtime)
         return False
-    trained, advice = Run.open(path), "choose another run_dir, or delete that run"
-    if trained.record.store_fingerprint != store.fingerprint:
-        raise SgpError(f"{path} was trained on other data than {store.path} holds: {advice}")
-    before = dict(flat(trained.config()))
-    has_detector = job["detector"]["source"] is not None  # then the backbone may be the detector's
-    for key, value in config_merge.recipe(job).items():
-        if before.get(key, value) != value and not (has_detector and key.startswith("backbone.")):
-            raise SgpError(f"{path} was trained with {key}={before[key]}, not {value}: {advice}")
-    if job["baseline"] and trained.checkpoint("best").exists():
-        its, ours = (run.load_model() for run in (trained, Run.open(Path(job["baseline"]))))
-        if its.baseline is None or identity(its.baseline.state_dict()) != identity(ours.state_dict()):
-            raise SgpError(f"{path} was built on another baseline than {job['baseline']} now holds: {advice}")
-    return bool(trained.record.finished)
+    _check_same(run := Run.open(path), job)
+    if not run.record.finished:
+        resume_run(run, config, overrides)
+    return bool(run.record.finished)
+
+
+def _check_same(run: Run, job: Job) -> None:
+    """Refuse a run that depends on anything else than the job does, since its metrics would pass for the job's."""
+    advice, before = "choose another run_dir, or delete that run", dict(flat(run.config()))
+    theirs, ours = run.record.depends_on, job.record.depends_on
+    if run.record.store_fingerprint != job.store.fingerprint:
+        raise SgpError(f"{run.path} was trained on other data than {job.store.path} holds: {advice}")
+    for key, value in (config_merge.recipe(job.config) | {"init_from": job.config["init_from"]}).items():
+        if before.get(key, value) != value:
+            raise SgpError(f"{run.path} was trained with {key}={before[key]}, not {value}: {advice}")
+    if changed := [name for name in theirs if theirs[name] != ours.get(name)]:
+        raise SgpError(f"the {changed[0]} of {run.path} has changed since it was trained: {advice}")

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import torch
 from pydantic import PositiveInt
 
 from sgp.api.config import Config, compose
@@ -14,13 +13,13 @@ from sgp.apps.review.findings import DiscoverySettings, Finding, missing_labels,
 from sgp.apps.review.writer import CSV, PAGE, write_review
 from sgp.data.store import Store
 from sgp.errors import SgpError
-from sgp.graph import Task
-from sgp.models.backbones.backbone import Backbone
-from sgp.models.backbones.backbone_settings import BackboneConfig
+from sgp.models.backbones.backbone_settings import backbone_settings
+from sgp.models.network import SceneGraphNet, build
+from sgp.models.spec import NetworkSpec
 from sgp.reporting.listing import Listing
 from sgp.runs.run import Run, new_run_path
 from sgp.runs.runtime import Runtime
-from sgp.settings import Seed, UserPath, call, typed
+from sgp.settings import Seed, UserPath, typed
 
 log = logging.getLogger(__name__)
 
@@ -67,9 +66,9 @@ def _find(
     splits = list(store.splits) if settings.split == "all" else [settings.split]
     findings: list[Finding] = []
     skipped: dict[str, str] = {}
-    model = runtime.place(run.load_model()) if run else None
-    if run and model and Task.PREDCLS in run.tasks:
-        findings += relation_findings(store, splits, model, runtime, settings.top)
+    net = runtime.place(run.load_network()) if run else None
+    if net and net.relation_model:
+        findings += relation_findings(store, splits, net, runtime, settings.top)
     else:
         why = "the run is a detector, and has no relations" if run else "it needs checkpoint=RUN"
         skipped |= {"doubtful_relation": why, "missing_relation": why}
@@ -80,14 +79,14 @@ def _find(
     elif not settings.discovery.images or (chosen and chosen["name"] == "none"):
         skipped["unannotated_object"] = "it was turned off"
     else:
-        if chosen or not (backbone := model and model.backbone):
-            backbone = backbone_of(chosen or compose("review", [f"backbone={DEFAULT_BACKBONE}"])["backbone"], runtime)
-        log.info("Looking for unannotated objects with %s; backbone=none skips this", backbone.settings.name)
-        findings += unannotated_objects(store, splits, backbone, runtime, settings.discovery, settings.seed)
+        if chosen or not (net and net.backbone):
+            net = backbone_of(chosen or compose("review", [f"backbone={DEFAULT_BACKBONE}"])["backbone"], store, runtime)
+        assert net.backbone is not None
+        log.info("Looking for unannotated objects with %s; backbone=none skips this", net.backbone.settings.title)
+        findings += unannotated_objects(store, splits, net, runtime, settings.discovery, settings.seed)
     return findings, skipped
 
 
-def backbone_of(section: Config, runtime: Runtime) -> Backbone:
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)  # for one that has no pretrained weights
-        return runtime.place(Backbone(call(BackboneConfig, settings=section, key="backbone").resolve())).eval()
+def backbone_of(section: Config, store: Store, runtime: Runtime) -> SceneGraphNet:
+    """A network that ends with its backbone."""
+    return runtime.place(build(NetworkSpec(backbone_settings(section)), store.vocabulary))

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from sgp.api import config_merge
-from sgp.api.config import Config, compose
+from sgp.api.config import Config, compose, merged
+from sgp.api.config_merge import RUNTIME_KEYS, picked
 from sgp.api.evaluate import evaluate
 from sgp.data.store import Store
 from sgp.errors import SgpError
@@ -15,7 +15,7 @@ from sgp.graph import Task
 from sgp.identity import identity
 from sgp.reporting.results_rows import row_key, split_row
 from sgp.runs.run import Run, is_run
-from sgp.runs.run_evaluator import can_score, weights_digest
+from sgp.runs.run_evaluator import can_score, weights_identity
 
 log = logging.getLogger(__name__)
 
@@ -35,16 +35,12 @@ class TableScorer:
         return run if name == "eval-test" else run / name
 
     def is_scored(self, path: Path, debias: float) -> bool:
-        """Whether a run's `home` has the metrics of its present weights. An older evaluation, without AP, has not."""
+        """Whether a run's `home` has the metrics of its present weights."""
         run, saved = Run.open(path), load_evaluations(self.home(path, debias))
-        weights = weights_digest(run.load_model(), self.store, self.protocol.split)
+        weights = weights_identity(run.load_network(), self.store, self.protocol.split)
         current = [each.summary for each in saved.values() if each.summary.source.weights == weights]
         wanted = self.protocol.split, debias
-        scored = {
-            each.task
-            for each in current
-            if "AP" in each.metrics and (each.protocol.split, each.protocol.debias) == wanted
-        }
+        scored = {each.task for each in current if (each.protocol.split, each.protocol.debias) == wanted}
         return scored >= set(self._tasks_of(run))
 
     def score_run(self, path: Path, debias: float, out: Path, keys: Config) -> None:
@@ -88,7 +84,7 @@ class TableScorer:
         return tasks
 
     def _evaluate(self, out: Path, keys: Config) -> None:
-        config = config_merge.with_runtime_of(self.config, compose("eval", [f"split={self.protocol.split}"]))
+        config = merged(compose("eval", [f"split={self.protocol.split}"]), picked(self.config, RUNTIME_KEYS))
         evaluate(config | keys | {"run_dir": str(out)})
 
 

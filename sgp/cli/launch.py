@@ -18,7 +18,7 @@ from omegaconf import DictConfig
 from sgp.api.config import CONFIGS, SEARCH_PATH, explained, plain, quoted, search_path
 from sgp.errors import SgpError
 
-GROUPS = "data|model|backbone|logger|loss|optimizer"
+GROUPS = "data|model|backbone|pyramid|pooler|augment|logger|loss|optimizer"
 
 
 def launch(command: str) -> None:

@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 
 from sgp.graph import Floats, Graphs, SceneGraph, Vocabulary
-from sgp.identity import identity
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +33,3 @@ class Boxes:
     def graph(self, index: int) -> SceneGraph:
         rows = slice(*self.graphs.box_starts[index : index + 2])
         return replace(self.graphs[index], label_scores=None if self.scores is None else self.scores[rows])
-
-    def fingerprint(self) -> str:
-        """Of all that a model sees of them."""
-        columns = self.graphs.box_starts, self.graphs.boxes, self.graphs.labels, self.label_bias
-        return identity([column for column in columns if column is not None])

@@ -17,7 +17,8 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
+from zipfile import BadZipFile
 
 import h5py
 import numpy as np
@@ -27,12 +28,12 @@ from torch import Tensor
 
 from sgp.checksums import BLOCK, stamp
 from sgp.errors import SgpError
-from sgp.files import CACHE_ADVICE, writing
+from sgp.files import CACHE_ADVICE, atomic, writing
 from sgp.progress import tqdm
 
 log = logging.getLogger(__name__)
 
-VERSION = 2  # part of every cache's name: raise it when the same inputs would give other tables
+VERSION = 3  # part of every cache's name: raise it when the same inputs would give other tables
 HEADER_BYTES = 1024
 SAVE_SECONDS = 2  # the most work that a kill can cost
 
@@ -78,6 +79,20 @@ def lock(path: Path) -> Iterator[None]:
         yield
     finally:
         held.release()
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray] | None:
+    """A small cache, which is read whole; None if it is absent or damaged."""
+    try:
+        with path.open("rb") as file, np.load(file) as content:
+            return dict(content)
+    except (FileNotFoundError, BadZipFile, EOFError, ValueError):
+        return None
+
+
+def write_arrays(path: Path, content: Mapping[str, Any]) -> None:
+    with writing(path, CACHE_ADVICE), atomic(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, **content)
 
 
 class Writer:

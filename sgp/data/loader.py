@@ -1,38 +1,31 @@
-"""Packed batches from a split's boxes. Indices are worked out on the host, and only cached tables are gathered."""
+"""Batches of one split: its boxes, with their images or with the rows of cached tables."""
 
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch
 from PIL.Image import Image
 from torch import Tensor
+from torch.utils.data import DataLoader
 
-from sgp.batch import (
-    Batch,
-    Features,
-    Packing,
-    Scores,
-    Targets,
-    image_sizes_of,
-    map_tensors,
-    pair_position,
-    to_device,
-    with_given_labels,
-)
+from sgp.batch import Batch, Features, Images, Scores, Targets, map_tensors, to_device, with_given_labels
 from sgp.data.boxes import Boxes
+from sgp.data.examples import Example, ImageFormat
 from sgp.data.images import load_image
-from sgp.data.sampling import BatchIndices, fixed_shape
-from sgp.data.targets import PredicateTargets
+from sgp.data.packer import Packer, Rows, padded, without_boxes
+from sgp.data.sampling import BatchIndices
 from sgp.errors import SgpError, first_few
-from sgp.graph import UNKNOWN, Ints, starts
+from sgp.graph import Graphs, Ints
 from sgp.progress import tqdm
+
+if TYPE_CHECKING:
+    from sgp.data.transforms import Transform
 
 log = logging.getLogger(__name__)
 
@@ -43,39 +36,26 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 
-class UnreadableImage(SgpError):
-    pass
-
-
 @dataclass(frozen=True)
 class ImageFiles:
     paths: Sequence[Path]  # [G]
     upright: bool
-    preprocess: Callable[[Sequence[Image]], Tensor]  # the backbone's
-    _sound: set[int] = field(default_factory=set, init=False)  # the images that were decoded
 
-    def pixels(self, images: Ints) -> Tensor:
-        try:
-            decoded = [load_image(self.paths[image], upright=self.upright) for image in images]
-        except SgpError as error:
-            raise UnreadableImage(error) from error
-        self._sound.update(images.tolist())
-        return self.preprocess(decoded)
+    def list_unreadable(self, workers: int) -> SgpError | None:
+        """Try every image, so that the user can repair them all at once."""
 
-    def list_unreadable(self, workers: int) -> SgpError:
-        """Try every image that has not been decoded yet, so that the user can repair them all at once."""
-
-        def problem(path: Path) -> SgpError | None:
+        def is_unreadable(path: Path) -> bool:
             try:
-                load_image(path, upright=self.upright)
+                load_image(path, upright=self.upright, at_least=1)
             except SgpError as error:
                 log.warning("%s", error)
-                return error
-            return None
+                return True
+            return False
 
-        paths = [path for index, path in enumerate(self.paths) if index not in self._sound]
-        problems = tqdm(prefetch(problem, paths, workers), "checking images", len(paths), leave=False, delay=1)
-        bad = [path for path, error in zip(paths, problems, strict=True) if error]
+        checks = prefetch(is_unreadable, self.paths, workers)
+        found = tqdm(checks, "checking images", len(self.paths), leave=False, delay=1)
+        if not (bad := [path for path, unreadable in zip(self.paths, found, strict=True) if unreadable]):
+            return None
         return SgpError(
             f"{len(bad):,} of {len(self.paths):,} images cannot be read: {first_few(bad, 20)}. "
             "Repair them and repeat the command; what was cached so far is kept"
@@ -83,118 +63,130 @@ class ImageFiles:
 
 
 @dataclass(frozen=True)
-class SplitTensors:
+class Tables:
     """What is cached for a whole split, in half precision."""
 
-    maps: Tensor | None = None  # [G, D, h, w]
-    features: tuple[Tensor, ...] | None = None  # boxes [N, D] and unions [U, D]
-    baseline: tuple[Tensor, ...] | None = None  # entities [N, C]; predicates [P, K, R] with labels given, then without
+    maps: tuple[Tensor, ...] = ()  # [G, D, h, w] each
+    features: tuple[Tensor, ...] = ()  # boxes [N, D]; unions [U, D] or [P, D]; a detector's label logits [N, C]
+    baseline: tuple[Tensor, ...] = ()  # entities [N, C]; predicates [P, K, R] with labels given, then without
 
     @property
     def nbytes(self) -> int:
-        return sum(
-            each.nbytes for each in (self.maps, *(self.features or ()), *(self.baseline or ())) if each is not None
-        )
+        return sum(table.nbytes for table in (*self.maps, *self.features, *self.baseline))
 
 
+@dataclass
 class Loader:
-    """Batches of one split on `device`. Its cached tensors live there if they fit; otherwise they are streamed."""
+    """Batches on `device`. The tables live there if they fit; otherwise they are streamed."""
 
-    def __init__(
-        self,
-        boxes: Boxes,
-        device: torch.device = CPU,
-        workers: int = 0,
-        cached: SplitTensors | None = None,
-        files: ImageFiles | None = None,
-    ) -> None:
-        self.boxes, self.graphs, self.device, self.workers, self.files = boxes, boxes.graphs, device, workers, files
-        self.pair_counts = self.graphs.box_counts * (self.graphs.box_counts - 1)
-        self.first_pair, self.image_sizes = starts(self.pair_counts), image_sizes_of(self.graphs)
-        cached = cached or SplitTensors()
-        fits = device.type != "cuda" or cached.nbytes < DEVICE_SHARE * _free_memory(device)
-        self.home = device if fits and files is None else CPU
+    boxes: Boxes
+    device: torch.device = CPU
+    workers: int = 0
+    tables: Tables = Tables()
+    image_format: ImageFormat | None = None  # if batches are to have their images: from `files`, or as cached maps
+    files: ImageFiles | None = None
+    transform: "Transform | None" = None
+    boxes_to_find: int = 0  # above 0, batches come without boxes, and the network finds up to this many in an image
+
+    def __post_init__(self) -> None:
+        self.graphs, self.packer = self.boxes.graphs, Packer(self.boxes)
+        fits = self.device.type != "cuda" or self.tables.nbytes < DEVICE_SHARE * _free_memory(self.device)
+        self.home = self.device if fits and self.files is None else CPU
         if not fits:
-            log.info("The caches (%.1f GB) do not fit the GPU, so they are streamed from disk", cached.nbytes / 1e9)
-        self.cached = map_tensors(lambda table: table.to(self.home), cached)
+            log.info("The caches (%.1f GB) do not fit the GPU, so they are streamed", self.tables.nbytes / 1e9)
+        self.tables = map_tensors(lambda table: table.to(self.home), self.tables)
+
+    @property
+    def box_counts(self) -> Ints:
+        """[G] the most that each image's batch will have."""
+        return np.full(len(self.graphs), self.boxes_to_find) if self.boxes_to_find else self.graphs.box_counts
 
     def batches(self, wanted: Iterable[BatchIndices]) -> Iterator[Batch]:
-        return self._ahead(lambda indices: self._gather(indices)[0], wanted)
+        return self._ahead(self._batch, wanted)
 
     def examples(self, wanted: Iterable[BatchIndices]) -> Iterator[tuple[Batch, Targets]]:
         """Batches with what they should give."""
-        predicates = self._predicate_targets
-
-        def example(indices: BatchIndices) -> tuple[Batch, Targets]:
-            batch, box_row, pair_row = self._gather(indices)
-            hidden = batch.labels.numpy()[: len(box_row)] == UNKNOWN
-            labels = _padded(np.where(hidden, self.graphs.labels[box_row], UNKNOWN), len(batch.labels), UNKNOWN)
-            return batch, Targets(labels, predicates.dense(pair_row, len(batch.packing.subject), self.home))
-
-        return self._ahead(example, wanted)
-
-    @cached_property
-    def _predicate_targets(self) -> PredicateTargets:
-        return PredicateTargets(self.graphs)
+        return self._ahead(self._example, wanted)
 
     def _ahead(self, make: Callable[[BatchIndices], B], wanted: Iterable[BatchIndices]) -> Iterator[B]:
-        """Decoding, streaming and pinning run in threads, ahead of the model."""
-
-        def pinned(indices: BatchIndices) -> B:
-            return map_tensors(Tensor.pin_memory, make(indices))
-
+        """Decoding, transforms, streaming and pinning run ahead of the network."""
         streamed = self.home != self.device
         workers = self.workers if self.files or streamed else 0
+        made: Iterable[B]
+        if self.transform:  # in processes, since threads would share torch's random generator
+            options: dict[str, Any] = {"dataset": list(wanted), "batch_size": None, "collate_fn": make}
+            made = DataLoader(**options, num_workers=workers, generator=torch.Generator())
+        elif streamed and self.device.type == "cuda":
+            made = prefetch(lambda indices: map_tensors(Tensor.pin_memory, make(indices)), wanted, workers)
+        else:
+            made = prefetch(make, wanted, workers)
         try:
-            for made in prefetch(pinned if streamed else make, wanted, workers):
-                yield to_device(made, self.device)
-        except UnreadableImage as error:
-            assert self.files
-            raise self.files.list_unreadable(workers) from error
+            yield from (to_device(each, self.device) for each in made)
+        except SgpError as error:
+            raise (self.files and self.files.list_unreadable(workers)) or error from None
 
-    def _gather(self, indices: BatchIndices) -> tuple[Batch, Ints, Ints]:
-        """A batch, with the split's row for each of its real entities and pairs."""
-        graphs, images = self.graphs, indices.images
-        counts = graphs.box_counts[images] if indices.boxes is None else np.array([*map(len, indices.boxes)])
-        real_nodes, real_pairs = int(counts.sum()), int(counts @ (counts - 1))
-        packing = Packing.of(counts, fixed_shape(len(images), real_pairs) if indices.padded else None)
-        nodes, pairs = len(packing.node_graph), len(packing.subject)
+    def _batch(self, indices: BatchIndices) -> Batch:
+        images = self._images(indices.images)
+        if self.boxes_to_find and images:
+            return without_boxes(images)
+        return self._with_tables(*self.packer.batch(indices), images)
 
-        node_graph, pair_graph = packing.node_graph.numpy()[:real_nodes], packing.pair_graph.numpy()[:real_pairs]
-        box = packing.node_index.numpy()[:real_nodes] if indices.boxes is None else np.concatenate(indices.boxes)
-        i, j = (box[end.numpy()[:real_pairs]] for end in (packing.subject, packing.object))
-        first_pair, count = self.first_pair[images[pair_graph]], graphs.box_counts[images[pair_graph]]
-        box_row, pair_row = graphs.box_starts[images[node_graph]] + box, first_pair + pair_position(i, j, count)
+    def _example(self, indices: BatchIndices) -> tuple[Batch, Targets]:
+        packer, images = self._transformed(indices) if self.transform and len(indices.images) else (self.packer, None)
+        if images:
+            indices = replace(indices, images=np.arange(len(indices.images)))
+        else:
+            images = self._images(indices.images)
+        batch, rows = packer.batch(indices)
+        batch = self._with_tables(batch, rows, images)
+        return batch, packer.targets(indices, batch, rows, self.home)
 
-        scores, logits = self.boxes.scores, self.boxes.label_bias
-        batch = Batch(
-            packing,
-            boxes=_padded(graphs.boxes[box_row], nodes),
-            image_sizes=_padded(self.image_sizes[images[node_graph]], nodes, 1),
-            labels=_padded(np.where(indices.given[node_graph], graphs.labels[box_row], UNKNOWN), nodes),
-            pixels=self.files.pixels(images) if self.files else None,
-            maps=None if self.cached.maps is None else self._take(self.cached.maps, images, len(images)),
-            label_bias=None if logits is None else _padded(logits[box_row].astype(np.float32), nodes),
-            box_scores=None if scores is None else _padded(scores[box_row], nodes, 1),
-        )
-        if self.cached.features:
-            low, high = np.minimum(i, j), np.maximum(i, j)  # unions are in the order of the pairs with subject < object
-            union_row = first_pair // 2 + low * (2 * count - low - 1) // 2 + high - low - 1
-            boxes, unions = self.cached.features
-            features = Features(self._take(boxes, box_row, nodes), self._take(unions, union_row, pairs))
-            batch = replace(batch, features=features)
-        if self.cached.baseline:
-            entities, predicates = self.cached.baseline
-            entities = with_given_labels(self._take(entities, box_row, nodes), to_device(batch.labels, self.home))
-            rows = pair_row * predicates.shape[1] + ~indices.given[pair_graph]
-            batch = replace(batch, baseline=Scores(entities, self._take(predicates.flatten(0, 1), rows, pairs)))
-        return batch, box_row, pair_row
+    def _decoded(self, image: int) -> Image | None:
+        if self.files is None or self.image_format is None:
+            return None
+        return load_image(self.files.paths[image], upright=self.files.upright, at_least=self.image_format.least_side)
+
+    def _images(self, rows: Ints) -> Images | None:
+        if self.image_format is None:
+            return None
+        sizes, wanted = self.packer.image_sizes, rows.tolist() or [0]  # a process may get none of a batch's images
+        images = Images.joined([self.image_format(self._decoded(row), tuple(sizes[row].tolist())) for row in wanted])
+        images = images if len(rows) else map_tensors(lambda tensor: tensor[:0], images)
+        return replace(images, maps=tuple(self._take(table, rows, len(rows)) for table in self.tables.maps))
+
+    def _transformed(self, indices: BatchIndices) -> tuple[Packer, Images]:
+        assert self.transform and self.image_format
+        graphs, images = [], []
+        for row in indices.images.tolist():
+            image = self._decoded(row)
+            assert image is not None
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(int(np.random.default_rng([*indices.seed, row]).integers(2**62)))
+                example = self.transform(Example.of(image, self.graphs[row]))
+            graphs.append(example.graph(self.graphs[row]))
+            images.append(self.image_format(example.image, example.image.size))
+        return Packer(Boxes(Graphs.of(self.graphs.vocabulary, graphs))), Images.joined(images)
+
+    def _with_tables(self, batch: Batch, rows: Rows, images: Images | None) -> Batch:
+        nodes, pairs, batch = len(batch.boxes), len(batch.packing.subject), replace(batch, images=images)
+        if self.tables.features:
+            boxes, unions, *logits = self.tables.features
+            union_rows = rows.pairs if len(unions) == self.packer.first_pair[-1] else rows.unordered
+            features = Features(self._take(boxes, rows.boxes, nodes), self._take(unions, union_rows, pairs))
+            label_logits = self._take(logits[0], rows.boxes, nodes) if logits else None
+            batch = replace(batch, features=features, label_logits=label_logits)
+        if self.tables.baseline:
+            entities, predicates = self.tables.baseline
+            entities = with_given_labels(self._take(entities, rows.boxes, nodes), to_device(batch.labels, self.home))
+            of_task = rows.pairs * predicates.shape[1] + ~rows.given
+            batch = replace(batch, baseline=Scores(entities, self._take(predicates.flatten(0, 1), of_task, pairs)))
+        return batch
 
     def _take(self, table: Tensor, rows: Ints, length: int) -> Tensor:
         """`table[rows]` in single precision, padded to `length` with row 0, or with zeros if the table is empty."""
         if not len(table):
             return table.new_zeros(length, *table.shape[1:], dtype=torch.float32)
-        return table.index_select(0, to_device(_padded(rows, length), self.home)).float()
+        return table.index_select(0, to_device(padded(rows, length), self.home)).float()
 
 
 def prefetch(
@@ -221,9 +213,3 @@ def _free_memory(device: torch.device) -> int:
     """The driver counts the blocks that torch keeps for reuse as taken."""
     idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + idle
-
-
-def _padded(rows: np.ndarray, length: int, value: int = 0) -> Tensor:
-    padded = np.full((length, *rows.shape[1:]), value, rows.dtype)
-    padded[: len(rows)] = rows
-    return torch.from_numpy(padded)

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from sgp.graph import Floats, Graphs, Ints, Task, starts
+from sgp.graph import MAX_BOXES, Floats, Graphs, Ints, Task, starts
 
 MAX_PAIRS = 50_000  # outside training, a batch ends here however few images it has
 
@@ -16,7 +16,9 @@ class BatchIndices:
     images: Ints  # [G] indices into the split
     given: np.ndarray  # [G] bool: whether the image's boxes come with their labels
     padded: bool = False  # to one of a few fixed shapes
-    boxes: list[Ints] | None = None  # for each image, which of its boxes are taken, ascending; None takes all
+    max_pairs: int | None = None  # past these limits, crowded images give a sample of their boxes
+    max_boxes: int = MAX_BOXES
+    seed: tuple[int, ...] = (0,)  # of that sample, and of a transform
 
     @classmethod
     def of(cls, images: Ints, task: Task) -> Self:
@@ -24,29 +26,30 @@ class BatchIndices:
         return cls(images, np.full(len(images), task is not Task.SGCLS))
 
 
-def in_order(graphs: Graphs, batch_size: int) -> list[Ints]:
-    """The split cut into batches of at most `batch_size` images and, unless one image has more, MAX_PAIRS pairs."""
-    ends, pairs = [0], starts(graphs.box_counts * (graphs.box_counts - 1))
-    while (start := ends[-1]) < len(graphs):
+def in_order(box_counts: Ints, batch_size: int) -> list[Ints]:
+    """Images cut into batches of at most `batch_size` images and, unless one image has more, MAX_PAIRS pairs."""
+    ends, pairs = [0], starts(box_counts * (box_counts - 1))
+    while (start := ends[-1]) < len(box_counts):
         affordable = int(np.searchsorted(pairs, pairs[start] + MAX_PAIRS, side="right")) - 1
         ends.append(max(start + 1, min(start + batch_size, affordable)))
-    return np.split(np.arange(len(graphs)), ends[1:-1])
+    return np.split(np.arange(len(box_counts)), ends[1:-1])
 
 
-def sample_boxes(
-    graphs: Graphs, images: Ints, max_pairs: int, max_boxes: int, random: np.random.Generator
-) -> list[Ints] | None:
+def sample_boxes(graphs: Graphs, indices: BatchIndices) -> list[Ints] | None:
     """The boxes that a training step takes of each image, or None if it can take all.
 
     The most crowded images are thinned until the step has at most `max_pairs` pairs. Boxes are dropped, not single
     pairs, so that every graph stays complete. The ends of randomly chosen relations are kept first.
     """
-    counts = graphs.box_counts[images]
-    limit = min(max_boxes, int(counts.max(initial=0)))
-    while limit > 2 and (kept := counts.clip(max=limit)) @ (kept - 1) > max_pairs:
+    if indices.max_pairs is None:
+        return None
+    images, counts = indices.images, graphs.box_counts[indices.images]
+    limit = min(indices.max_boxes, int(counts.max(initial=0)))
+    while limit > 2 and (kept := counts.clip(max=limit)) @ (kept - 1) > indices.max_pairs:
         limit -= 1
     if (counts <= limit).all():
         return None
+    random = np.random.default_rng(indices.seed)
 
     def sample(image: int, count: int) -> Ints:
         ends = random.permutation(graphs.relations[slice(*graphs.relation_starts[image : image + 2]), :2])

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sgp.batch import Batch, Scores
+from sgp.batch import Batch, Packing, Scores
 from sgp.errors import SgpError
 from sgp.graph import Floats, Ints, SceneGraph, Vocabulary, starts
 
@@ -68,6 +68,9 @@ def rank(batch: Batch, scores: Scores, per_pair: int = 1) -> Ranking:
     The device makes a shortlist and the host orders it. The host waits twice: for the list's length, and for the list.
     """
     packing, logs = batch.packing, scores.predicates[:, 1:].float().clamp(LOWEST, 0)
+    if not logs.shape[1]:  # a vocabulary without predicates has no entries
+        packing, logs = replace(packing, subject=packing.subject[:0], object=packing.object[:0]), logs.new_zeros(0, 1)
+        packing = replace(packing, pair_graph=packing.pair_graph[:0])
     label_logs, labels = scores.entities.float().max(1)
     best_logs = logs.amax(1)
 
@@ -95,6 +98,20 @@ def rank(batch: Batch, scores: Scores, per_pair: int = 1) -> Ranking:
     counts = node_graph.bincount(minlength=packing.num_graphs)
     label_scores, probability = _probabilities(label_logs), _probabilities(logs)
     return _ranking(counts, boxes, labels, label_scores, graph, pair, relations, probability, per_pair=per_pair)
+
+
+def best_of_each_pair(packing: Packing, scores: Scores) -> tuple[Tensor, ...]:
+    """The constrained list of `rank`, for one padded graph, in operations that ONNX can express.
+
+    Labels and their scores [N]; then the relations [P, 3], their scores and their triples' scores, best first.
+    """
+    label_scores, labels = scores.entities.clamp(max=0).exp().max(1)
+    relation_scores, predicates = scores.predicates[:, 1:].clamp(LOWEST, 0).exp().max(1)
+    relations = torch.stack([packing.subject, packing.object, predicates + 1], dim=1)
+    triple_scores = label_scores[packing.subject] * label_scores[packing.object] * relation_scores
+    order = triple_scores.argsort(descending=True, stable=True)
+    pairs = order[packing.pair_graph[order] == 0]
+    return labels, label_scores, relations[pairs], relation_scores[pairs], triple_scores[pairs]
 
 
 def _floors(graph: Tensor, num_graphs: int, logs: Tensor, best_logs: Tensor, weight: Tensor) -> Tensor:

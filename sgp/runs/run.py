@@ -1,11 +1,11 @@
-"""A run directory: its record, its checkpoints, and the model in them. `docs/training.md` describes the files."""
+"""A run directory: its record, its checkpoints, and the network in them. `docs/training.md` describes the files."""
 
 import logging
 import os
 import re
 import secrets
 import subprocess
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -20,14 +20,13 @@ import yaml
 from pydantic import Field
 
 from sgp.checksums import Checksums
-from sgp.data.provenance import image_keys
-from sgp.data.store import Store
 from sgp.errors import SgpError
 from sgp.files import RUN_ADVICE, atomic, read_json, write_json, write_text, writing
 from sgp.graph import Task, Vocabulary
-from sgp.models.base import Model
-from sgp.models.detectors.proposals import DetectorSettings
-from sgp.models.spec import ModelSpec
+from sgp.identity import identity
+from sgp.models.detectors.selection import DetectorSettings
+from sgp.models.network import SceneGraphNet, build
+from sgp.models.spec import NetworkSpec, StageName
 from sgp.output_folder import OutputFolder
 from sgp.runs import migrations
 from sgp.runs.hub_runs import local_run
@@ -37,11 +36,11 @@ from sgp.version import VERSION
 log = logging.getLogger(__name__)
 
 FORMAT = "sgp-run"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RUNS = Path("runs")
 RECORD, CONFIG, LOG = "run.json", "config.yaml", "metrics.jsonl"
 FILES = (RECORD, CONFIG, LOG, "best.pt", "last.pt")
-# What every config.yaml has, in either format.
+# What every config.yaml has, in any format.
 REQUIRED = {
     "model": ("name", "_target_"),
     "backbone": ("name",),
@@ -51,7 +50,6 @@ REQUIRED = {
     "logger": ("name", "project"),
     "data": ("images",),
 }
-OWL_VIT = "google/owlvit-base-patch32"
 LIBRARIES = ("torch", "torchvision", "transformers", "numpy", "h5py", "hydra-core")
 
 Which = Literal["best", "last"]
@@ -74,24 +72,34 @@ def _versions() -> dict[str, str]:
 
 
 @dataclass(frozen=True)
+class PhaseRecord:
+    """A stretch of training, with one schedule. The network is cut after its stage `last`."""
+
+    last: StageName
+    trains: tuple[StageName, ...]
+
+
+@dataclass(frozen=True)
 class RunRecord:
     """The content of run.json."""
 
-    model: ModelSpec
+    network: NetworkSpec
     vocabulary: Vocabulary
     store: str
     store_fingerprint: str
+    phases: tuple[PhaseRecord, ...] = ()
+    depends_on: dict[str, str] = field(default_factory=dict)  # the identity of what its settings only name
     word_source: str | None = None
     id: Annotated[str, Field(pattern=r"^\w+$")] = field(default_factory=lambda: secrets.token_hex(4))  # also in W&B
     git_commit: str | None = field(default_factory=_git_commit)
     versions: dict[str, str] = field(default_factory=_versions)
     finished: str | None = None  # when, in UTC
-    best_epoch: int | None = None
+    best_epoch: int | None = None  # this and the next three are of the last phase
     val: dict[str, float] = field(default_factory=dict)  # the best checkpoint's metrics
     parameters: int | None = None  # those that it trained
     training_seconds: float | None = None
     bf16: bool | None = None  # whether its training steps ran in it
-    detector: DetectorSettings = field(default_factory=lambda: DetectorSettings(OWL_VIT))  # see `BoxFinder`
+    detector: DetectorSettings = field(default_factory=DetectorSettings)  # how its boxes are chosen
     label_counts: tuple[int, ...] = ()  # boxes in the training split, for an open-vocabulary detector's prior
 
 
@@ -101,7 +109,7 @@ class Run:
 
     path: Path
     record: RunRecord
-    which: Which = "best"  # the checkpoint that `load_model` reads
+    which: Which = "best"  # the checkpoint that `load_network` reads
     image_keys: Checksums | None = field(default=None, compare=False, repr=False)  # `save` puts them in a checkpoint
 
     def __fspath__(self) -> str:
@@ -123,18 +131,21 @@ class Run:
             raise SgpError(f"{path / RECORD} is not the record of a run")
         if (found := typed(int, content.pop("version", None), f"{path / RECORD}: version")) > FORMAT_VERSION:
             raise SgpError(f"{path} has format version {found}; this sgp reads up to {FORMAT_VERSION}: upgrade")
-        content = migrations.with_present_targets(migrations.record_from_v1(content) if found == 1 else content)
-        record: RunRecord = typed(RunRecord, content, f"{path / RECORD}: record")
-        if re.search(r"[/\\$]|\.\.", record.model.name + record.model.backbone_name):  # they go into file names
+        try:
+            content = content if found == FORMAT_VERSION else migrations.record(content, found)
+        except (LookupError, TypeError, AttributeError) as error:
+            raise SgpError(f"{path / RECORD} is damaged: {error}") from error
+        run = cls(path, typed(RunRecord, content, f"{path / RECORD}: record"))
+        if re.search(r"[/\\$]|\.\.", run.model_name + run.backbone_name):  # they go into file names
             raise SgpError(f"{path / RECORD}: the name of a model or a backbone cannot be a path")
-        return cls(path, record)
+        return run
 
     def with_backbone(self, folder: str | os.PathLike[str] | None) -> Self:
         """The run with its pretrained backbone read from a local copy, which must hold the same weights."""
         if folder is None:
             return self
-        spec, copy = self.record.model, Path(folder).expanduser().resolve()
-        backbone = spec.feature_backbone
+        spec, copy = self.record.network, Path(folder).expanduser().resolve()
+        backbone = spec.backbone
         if backbone is None or backbone.source is None:
             raise SgpError(f"backbone.source={folder}, but {self.path} has no pretrained backbone")
         if not copy.is_dir():
@@ -143,13 +154,12 @@ class Run:
             log.warning("%s has no checksum of its backbone, so %s is taken on trust", self.path, folder)
         replace(backbone, local_copy=str(copy)).weights_identity()
 
-        def redirected(spec: ModelSpec) -> ModelSpec:
+        def redirected(spec: NetworkSpec) -> NetworkSpec:
             if spec.backbone and spec.backbone.source == backbone.source:
                 spec = replace(spec, backbone=replace(spec.backbone, local_copy=str(copy)))
-            baseline, detector = (part and redirected(part) for part in (spec.baseline, spec.detector))
-            return replace(spec, baseline=baseline, detector=detector)
+            return replace(spec, box_network=spec.box_network and redirected(spec.box_network))
 
-        return replace(self, record=replace(self.record, model=redirected(spec)))
+        return replace(self, record=replace(self.record, network=redirected(spec)))
 
     def write(self, config: dict[str, Any] | None = None) -> Self:
         """The record comes first, since it is what marks the other files as sgp's."""
@@ -172,15 +182,15 @@ class Run:
         for section, keys in REQUIRED.items():
             if not isinstance(config.get(section), dict) or any(key not in config[section] for key in keys):
                 raise SgpError(f"{path} is damaged: its section {section} is missing or incomplete")
-        return migrations.with_present_targets(config if "optimizer" in config else migrations.config_from_v1(config))
+        return migrations.config(config)
 
     @property
     def model_name(self) -> str:
-        return self.record.model.name
+        return self.record.network.last.name
 
     @property
     def backbone_name(self) -> str:
-        return self.record.model.backbone_name
+        return backbone.name if (backbone := self.record.network.backbone) else "none"
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -188,7 +198,7 @@ class Run:
 
     @property
     def tasks(self) -> tuple[Task, ...]:
-        return self.record.model.tasks
+        return self.record.network.tasks
 
     @property
     def store_path(self) -> Path:
@@ -209,45 +219,63 @@ class Run:
             torch.save({"version": FORMAT_VERSION, **keys, **state}, file)
 
     def trained_on(self) -> Checksums:
-        """The `image_keys` of every image that went into the weights. Format 1 kept none: its store stands in."""
-        if isinstance(keys := self.read(self.which).get("trained_on"), torch.Tensor):
-            return keys.numpy()
-        with suppress(SgpError):
-            if (store := Store.open(self.store_path)).fingerprint == self.record.store_fingerprint:
-                return image_keys(store, "train", pixels=False).ravel()
-        return np.empty(0, np.int64)
+        """The `image_keys` of every image that went into the weights, if the checkpoint lists them."""
+        return np.asarray(self.read(self.which).get("trained_on", []), np.int64)
 
-    def load(self, which: Which, model: Model) -> dict[str, Any]:
-        """Put a checkpoint's weights into `model`, and return the whole checkpoint in the current format."""
+    def load(self, which: Which, net: SceneGraphNet) -> dict[str, Any]:
+        """Put a checkpoint's weights into `net`, and return the whole checkpoint in the current format."""
         state = self.read(which)
         try:
-            state = state if "version" in state else migrations.checkpoint_from_v1(state, model)
-            model.load_state_dict(state["model"])
+            state = state if state.get("version") == FORMAT_VERSION else migrations.checkpoint(state, net)
+            net.load_state_dict(state["model"])
         except (RuntimeError, LookupError, TypeError, AttributeError) as error:
-            raise SgpError(f"{self.checkpoint(which)} does not fit the model in {RECORD}: {error}") from error
+            raise SgpError(f"{self.checkpoint(which)} does not fit the network in {RECORD}: {error}") from error
         return state
 
     def read(self, which: Which) -> dict[str, Any]:
-        """Tensors and plain values only: no code in the file is run."""
-        path = self.checkpoint(which)
-        if not path.is_file():
-            raise SgpError(f"the checkpoint {path} is missing")
-        try:
-            with ZipFile(path) as archive:
-                if archive.testzip():  # torch.load does not look at the checksums
-                    raise BadZipFile
-            return {**torch.load(path, map_location="cpu", weights_only=True)}
-        except PermissionError:
-            raise
-        except Exception as error:  # damage shows as almost any error of zipfile, zlib, pickle or torch
-            raise SgpError(f"the checkpoint {path} is truncated or damaged, or holds more than tensors") from error
+        return read_tensors(self.checkpoint(which))
 
-    def load_model(self) -> Model:
+    def build_network(self, *, any_code: bool = False) -> SceneGraphNet:
+        """Without its weights. Unless `any_code`, a class of the user's must be as it was in training."""
+        net = build(self.record.network, self.vocabulary)
+        if not any_code and (changed := next(_changed_classes(net), None)):
+            raise SgpError(
+                f"the code of {changed} has changed since {self.path} was trained, so its results would too: restore "
+                f"it, or carry the weights over to the new code with sgp train init_from={self.path} trainer.epochs=0"
+            )
+        return net
+
+    def load_network(self, *, any_code: bool = False) -> SceneGraphNet:
         """On the CPU, ready to predict."""
-        with torch.random.fork_rng(devices=[]):
-            model = self.record.model.build(self.vocabulary)
-        self.load(self.which, model)
-        return model.eval()
+        net = self.build_network(any_code=any_code)
+        if (phase := self.load(self.which, net).get("phase", 0)) < len(self.record.phases) - 1:
+            stage = self.record.phases[phase].last.replace("_", " ")
+            raise SgpError(f"{self.path} has trained only its {stage}: go on with resume=true run_dir={self.path}")
+        return net
+
+
+def read_tensors(path: Path) -> dict[str, Any]:
+    """Tensors and plain values only: no code in the file is run."""
+    if not path.is_file():
+        raise SgpError(f"the checkpoint {path} is missing")
+    try:
+        with ZipFile(path) as archive:
+            if archive.testzip():  # torch.load does not look at the checksums
+                raise BadZipFile
+        return {**torch.load(path, map_location="cpu", weights_only=True)}
+    except PermissionError:
+        raise
+    except Exception as error:  # damage shows as almost any error of zipfile, zlib, pickle or torch
+        raise SgpError(f"the checkpoint {path} is truncated or damaged, or holds more than tensors") from error
+
+
+def _changed_classes(net: SceneGraphNet) -> Iterator[str]:
+    for name, stage in net.stages().items():
+        described = getattr(net.spec, name)
+        if described.code and described.code != identity(type(stage.network if name == "backbone" else stage)):
+            yield described.target
+    if isinstance(net.box_network, SceneGraphNet):
+        yield from _changed_classes(net.box_network)
 
 
 def is_run(path: Path) -> bool:

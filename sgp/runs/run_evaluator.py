@@ -3,18 +3,15 @@
 import logging
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-
-import numpy as np
 
 from sgp.batch import Batch
 from sgp.data.boxes import Boxes
 from sgp.data.external.box_files import BoxFile
 from sgp.data.loader import Loader
 from sgp.data.provenance import images_digest, leak_warnings
-from sgp.data.sampling import in_order
 from sgp.data.store import Store
 from sgp.errors import SgpError
 from sgp.evaluation.diagnostics import BatchPrediction, rank_in_detail
@@ -25,18 +22,18 @@ from sgp.evaluation.saved import ANNOTATED_BOXES, Protocol, Source, TaskEvaluati
 from sgp.graph import UNKNOWN, Floats, Ints, SceneGraph, Task
 from sgp.identity import identity
 from sgp.models.backbones.pretraining import may_have_seen, pretraining_of
-from sgp.models.base import Model
-from sgp.models.detectors.proposals import DetectorSettings
-from sgp.models.inputs import complete, with_box_scores
-from sgp.models.tde import total_direct_effect
+from sgp.models.detectors.selection import DetectorSettings
+from sgp.models.network import SceneGraphNet
 from sgp.output_folder import refuse_link
-from sgp.runs.detectors import BoxFinder
-from sgp.runs.features import SplitInputs, check_vocabulary
+from sgp.runs.detectors import OWL_VIT, attach_detector, describe_boxes, pretrained_source
 from sgp.runs.run import Run, is_run
 from sgp.runs.runtime import Runtime
 from sgp.runs.scoring import map_batches
+from sgp.runs.split_inputs import SplitInputs, check_vocabulary
 
 log = logging.getLogger(__name__)
+
+FROM_VISUAL_GENOME = ("vg150", "vg_raw", "gqa")  # values of `data=`
 
 
 @dataclass(frozen=True)
@@ -49,6 +46,7 @@ class EvalContext:
     batch_size: int
     detector: DetectorSettings
     boxes: BoxFile | None  # for SGDet, in place of the detector's
+    other_images: str | None = None  # their identity, if they are not the store's own
 
 
 def can_score(run: Run, task: Task) -> bool:
@@ -61,36 +59,52 @@ class RunEvaluator:
 
     def __init__(self, run: Run, context: EvalContext, tasks: Sequence[Task]) -> None:
         if beyond := [task for task in tasks if not can_score(run, task)]:
-            kind = "is a detector" if run.record.model.is_detector else "was trained with backbone=none"
+            kind = "was trained with backbone=none" if run.record.network.relation_model else "is a detector"
             raise SgpError(f"{run.path} {kind}, so it gives {' and '.join(run.tasks)} only, and not {beyond[0]}")
         self.run, self.context = run, context
-        self.model = context.runtime.place(run.load_model())
-        self.box_finder = BoxFinder(self.model, context.detector, context.runtime, run.record)
-        check_vocabulary(self.model, context.store)
-        if run.which == "best" and context.runtime.is_main:
-            if not run.record.finished:
-                log.warning("%s has not finished training; its best checkpoint so far is scored", run.path)
-            elif run.record.best_epoch == 0 and self.model.trainable:
-                log.warning("No epoch of %s did better on val than its start, so its start is what is scored", run.path)
+        self.net = context.runtime.place(run.load_network())
+        check_vocabulary(self.net.vocabulary, context.store)
+        self.weights = weights_identity(self.net, context.store, context.protocol.split)
+        if Task.SGDET in tasks and not context.boxes:
+            self._check_default_detector()
+            attach_detector(self.net, context.detector, run.record, context.runtime)
+        if run.which == "best" and context.runtime.is_main and not run.record.finished:
+            log.warning("%s has not finished training; its best checkpoint so far is scored", run.path)
+
+    def _check_default_detector(self) -> None:
+        context = self.context
+        is_default = context.detector.source is None and Task.SGDET not in self.run.tasks
+        if is_default and context.store.origin.source in FROM_VISUAL_GENOME:
+            raise SgpError(
+                f"{self.run.path} has no detector, and the default one was trained on Visual Genome's images. "
+                f"Train one with experiment=vg150_sgdet, or ask for it by name: detector.source={OWL_VIT}"
+            )
 
     @property
     def home(self) -> Path:
-        """The run's directory for plain test metrics on its own data, and a folder in it for any others."""
-        store, protocol = self.context.store, self.context.protocol
+        """The run's directory for its plain test metrics, and a folder in it for any others."""
+        context, store, protocol = self.context, self.context.store, self.context.protocol
         parts = [protocol.split]
-        if store.fingerprint != self.run.record.store_fingerprint:
+        if is_other_store := store.fingerprint != self.run.record.store_fingerprint:
             parts.append(store.path.stem)
-        if protocol.debias:
-            parts.append(f"debias-{protocol.debias:g}")
-        if protocol.tde:
-            parts.append("tde")
-        if self.run.which == "last":
-            parts.append("last")
+        parts += [f"debias-{protocol.debias:g}"] * bool(protocol.debias) + ["tde"] * protocol.tde
+        parts += ["last"] * (self.run.which == "last") + [context.runtime.precision] * self._has_other_precision
+        others = {
+            "boxes": context.boxes and (context.boxes.path, context.boxes.settings),
+            "detector": context.detector != DetectorSettings() and context.detector,
+            "images": context.other_images,
+        }
+        parts += [f"{name}-{identity(value)[:8]}" for name, value in others.items() if value]
         home = self.run.path if parts == ["test"] else self.run.path / "-".join(["eval", *parts])
-        saved = load_evaluations(home).values() if store.path.stem in parts[1:] else ()
+        saved = load_evaluations(home).values() if is_other_store else ()
         if any(not protocol.has_truth_of(each.summary.protocol) for each in saved):  # another store of that name
             home = home.with_name(f"{home.name}-{store.fingerprint[:8]}")
         return home if home == self.run.path else refuse_link(home)
+
+    @property
+    def _has_other_precision(self) -> bool:
+        backbone, runtime = self.net.backbone, self.context.runtime
+        return backbone is not None and runtime.precision != "auto" and runtime.bf16 == backbone.settings.fp32
 
     @cached_property
     def warnings(self) -> tuple[str, ...]:
@@ -98,85 +112,97 @@ class RunEvaluator:
         run, store, split = self.run, self.context.store, self.context.protocol.split
         if split == "train":
             return ()
-        keys = run.trained_on()
-        found = leak_warnings(keys, store, split, pixels=self.model.backbone is not None)
-        if not len(keys) and store.path.resolve() == run.store_path:
-            found = (f"the store has changed since training, so some {split} images may have been trained on",)
+        found = leak_warnings(run.trained_on(), store, split, pixels=self.net.backbone is not None)
         for warning in found:
             log.warning("%s: %s", run.path, warning)
         return found
 
     def source(self, task: Task) -> Source:
-        boxes, backbone = self.context.boxes, self.model.backbone
+        boxes, backbone = self.context.boxes, self.net.backbone
         networks = {"backbone": backbone and backbone.settings.source}
         if task == Task.SGDET and not boxes:
-            networks["detector"] = self.box_finder.pretrained_source
+            networks["detector"] = pretrained_source(self.net)
         seen = {role: pretraining_of(source) for role, source in networks.items() if source}
         return Source(
             self.run.model_name,
-            self.run.backbone_name,
-            ANNOTATED_BOXES if task != Task.SGDET else f"the file {boxes.path.name}" if boxes else str(self.box_finder),
-            weights_digest(self.model, self.context.store, self.context.protocol.split),
+            backbone.settings.title if backbone else "none",
+            self._boxes_name() if task == Task.SGDET else ANNOTATED_BOXES,
+            self.weights,
             pretraining=" ".join(f"The {role} was pretrained on {each.data}." for role, each in seen.items()),
             may_have_seen_test=may_have_seen(seen.values(), self.context.store, self.context.protocol.split),
             warnings=self.warnings,
             parameters=self.run.record.parameters,
             training_seconds=self.run.record.training_seconds,
-            never_beat_start=self.run.which == "best" and self.run.record.best_epoch == 0 and self.model.trainable,
+            never_beat_start=self.run.which == "best" and self._is_as_it_began(),
         )
 
-    def predictions(self, task: Task, *, detailed: bool) -> Iterator[tuple[Ints, BatchPrediction]]:
-        """With `detailed`, they hold what the report shows as well as the ranking."""
-        model, context, t = self.model, self.context, self.context.protocol.debias
-        topics = getattr(model, "topics", None) if "topics" in model.diagnostics() else None
+    def _boxes_name(self) -> str:
+        return f"the file {self.context.boxes.path.name}" if self.context.boxes else describe_boxes(self.net)
+
+    def _is_as_it_began(self) -> bool:
+        """A model that is counted, not trained, begins at a strength of 0."""
+        record, has_weights = self.run.record, any(True for _ in [*self.net.stages().values()][-1].parameters())
+        return record.best_epoch == 0 and (has_weights or record.val.get("strength") == 0)
+
+    def predictions(
+        self, task: Task, *, detailed: bool, with_baseline: bool = False
+    ) -> Iterator[tuple[Ints, BatchPrediction]]:
+        """With `detailed`, they hold what the report shows; and `with_baseline`, the ranking under the refiner."""
+        net, context, t = self.net, self.context, self.context.protocol.debias
+        topics = getattr(net.last_model, "topics", None) if "topics" in self.diagnostics() else None
         per_pair = predicates_per_pair(context.store.origin.source)
 
         def predict(batch: Batch) -> BatchPrediction:
-            batch = complete(model, batch)
-            scores = with_box_scores(batch, model(batch))
-            if context.protocol.tde:
-                scores = total_direct_effect(model, batch, scores)
+            batch, scores = net(batch, tde=context.protocol.tde)
             if detailed and task != Task.SGDET:
-                return rank_in_detail(batch, scores, model.predicate_log_frequency, t, topics, per_pair)
-            return BatchPrediction(rank(batch, debias(scores, model.predicate_log_frequency, t), per_pair))
+                prediction = rank_in_detail(batch, scores, net.predicate_log_frequency, t, topics, per_pair)
+            else:
+                prediction = BatchPrediction(rank(batch, debias(scores, net.predicate_log_frequency, t), per_pair))
+            if batch.baseline and with_baseline:
+                return replace(prediction, baseline=rank(batch, net.for_ranking(batch, batch.baseline, t), per_pair))
+            return prediction
 
         loader, present = self._sgdet_loader() if task == Task.SGDET else (self._annotated_loader, None)
-        batches = in_order(loader.graphs, context.batch_size)
-        if present is not None:
-            batches = [kept for images in batches if len(kept := images[np.isin(images, present)])]
-        return map_batches(predict, loader.batches, batches, task, context.runtime, title=task)
+        return map_batches(predict, loader, task, context.runtime, context.batch_size, images=present)
+
+    def baseline_source(self, task: Task) -> Source:
+        """Of the relation model under the run's refiner."""
+        assert self.net.spec.relation_model is not None
+        of_refiner = self.source(task)
+        return Source(self.net.spec.relation_model.name, of_refiner.backbone, of_refiner.boxes)
 
     def diagnostics(self) -> dict[str, Floats]:
-        return {name: matrix.detach().float().cpu().numpy() for name, matrix in self.model.diagnostics().items()}
+        matrices = self.net.last_model.diagnostics() if self.net.last_model else {}
+        return {name: matrix.detach().float().cpu().numpy() for name, matrix in matrices.items()}
+
+    @property
+    def _inputs(self) -> SplitInputs:
+        return SplitInputs(self.net, self.context.store, self.context.protocol.split, self.context.runtime)
 
     @cached_property
     def _annotated_loader(self) -> Loader:
-        return SplitInputs(self.context.store, self.context.protocol.split, self.context.runtime).loader(self.model)
+        return self._inputs.loader()
 
     def _sgdet_loader(self) -> tuple[Loader, list[int] | None]:
         """And the images that a file of boxes has a line for. The others are not scored."""
-        store, split, present = self.context.store, self.context.protocol.split, None
         if self.context.boxes is None:
-            boxes = self.box_finder.in_split(store, split)
-        else:
-            truth = store.split(split)
-            given = self.context.boxes.for_split(truth)
-            if any((graph.labels != UNKNOWN).any() for graph in given.values()):
-                log.info("The labels of boxes= are kept as they are; the run names only the boxes without one")
-            empty = SceneGraph(truth.vocabulary, truth.boxes[:0], truth.labels[:0], truth.relations[:0])
-            boxes, present = (
-                Boxes.of(truth.vocabulary, [given.get(index, empty) for index in range(len(truth))]),
-                [*given],
-            )
-            if self.model.backbone is None and UNKNOWN in boxes.graphs.labels:
-                raise SgpError("this run has backbone=none, so it cannot label a box: give a label for each")
-        return SplitInputs(store, split, self.context.runtime, boxes).loader(self.model), present
+            return self._inputs.detecting_loader(), None
+        truth = self.context.store.split(self.context.protocol.split)
+        given = self.context.boxes.for_split(truth)
+        if any((graph.labels != UNKNOWN).any() for graph in given.values()):
+            log.info("The labels of boxes= are kept as they are; the run names only the boxes without one")
+        empty = SceneGraph(truth.vocabulary, truth.boxes[:0], truth.labels[:0], truth.relations[:0])
+        graphs = [replace(given.get(index, empty), size=true.size) for index, true in enumerate(truth)]
+        boxes = Boxes.of(truth.vocabulary, graphs)
+        if self.net.backbone is None and UNKNOWN in boxes.graphs.labels:
+            raise SgpError("this run has backbone=none, so it cannot label a box: give a label for each")
+        return replace(self._inputs, given=boxes).loader(), [*given]
 
 
-def weights_digest(model: Model, store: Store, split: str) -> str:
+def weights_identity(net: SceneGraphNet, store: Store, split: str) -> str:
     """What metrics belong to. The images count, since other ones under the same annotations give other metrics."""
-    pixels = model.backbone and (images_digest(store, split), model.backbone.settings.weights_identity())
-    return identity(identity(model.state_dict()), store.fingerprint, pixels)
+    pixels = net.backbone and (images_digest(store, split), net.backbone.settings.weights_identity())
+    return identity(net.state_dict(), store.fingerprint, pixels)
 
 
 def evaluations_to_compare(
@@ -196,7 +222,7 @@ def evaluations_to_compare(
     for task in tasks:
         source, old = evaluator.source(task), saved.get(task)
         # An evaluation names its source of boxes, but a file or folder of that name may have changed since.
-        same_boxes = task != Task.SGDET or not (context.boxes or evaluator.box_finder.settings.source)
+        same_boxes = task != Task.SGDET or not (context.boxes or evaluator.net.selection.settings.source)
         if old and same_boxes and (old.summary.protocol, old.summary.source) == (protocol, source):
             evaluations[task] = old
             continue

@@ -34,7 +34,7 @@ class Runtime:
     bf16: bool = False  # for training steps; scores are always computed in fp32
     workers: int = 0
     extraction_batch: int = 4  # images at once through a frozen backbone
-    cache_gb: float = 4  # the most for one cache of feature maps, or on detected boxes
+    cache_gb: float = 4  # the most for one cache of feature maps, or on detected boxes; 0 for no cache at all
     rank: int = 0
     processes: int = 1
     precision: Precision = "fp32"  # as asked for
@@ -138,6 +138,13 @@ class Runtime:
         if self.processes > 1:
             dist.all_gather_object(values, value)
         return values
+
+    def highest(self, value: int) -> int:
+        """Of every process's value. It passes between the hosts, so it waits for no GPU."""
+        shared = torch.tensor(value)
+        if self.processes > 1:
+            dist.all_reduce(shared, dist.ReduceOp.MAX)
+        return int(shared)
 
     def share_out(self, items: Sequence[A], work: Callable[[Sequence[A]], Iterable[B]]) -> Iterator[tuple[A, B]]:
         """Each process does `work` on its share of the items; process 0 yields all results, in the items' order.

@@ -1,176 +1,247 @@
-"""One training job, from a store to a finished run directory."""
+"""One training job, from a store to a finished run directory. It trains its network in one phase or several."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from torch import nn
 
-from sgp.data.loader import Loader
+from sgp.data import cache
 from sgp.data.provenance import image_keys, leak_warnings
 from sgp.data.store import Store
 from sgp.data.text.word_vectors import WordSettings, word_vectors
 from sgp.errors import SgpError
-from sgp.graph import Task
-from sgp.models.base import Model
-from sgp.models.detectors.matcher import with_true_relations
-from sgp.models.detectors.proposals import DetectorSettings
-from sgp.models.detectors.token_detector import Detector
+from sgp.files import CACHE_ADVICE, atomic, writing
+from sgp.graph import Graphs, Task
+from sgp.identity import identity
+from sgp.models.base import Stage
+from sgp.models.detectors.selection import DetectorSettings
 from sgp.models.losses import ClassCounts, Loss
-from sgp.models.spec import ModelSpec
-from sgp.runs.detectors import BoxFinder
-from sgp.runs.features import SplitInputs, check_vocabulary
-from sgp.runs.run import CONFIG, FILES, LOG, OWL_VIT, RECORD, Run, RunRecord, holds_work, run_folder
+from sgp.models.network import SceneGraphNet, build
+from sgp.models.spec import StageName
+from sgp.runs.detectors import attach_detector
+from sgp.runs.run import CONFIG, FILES, LOG, RECORD, Run, RunRecord, holds_work, read_tensors, run_folder
 from sgp.runs.runtime import Runtime
+from sgp.runs.split_inputs import SplitInputs
+from sgp.training.detected_relations import with_true_relations
 from sgp.training.logger import Logger, LoggerSettings, TrainingLog
-from sgp.training.loop import Trainer
+from sgp.training.loop import Checkpoints, Progress, Trainer
 from sgp.training.trainer_settings import OptimizerSettings, TrainerSettings
 from sgp.training.transfer import transfer
 from sgp.training.validation import Validation, check_monitor
 
+if TYPE_CHECKING:
+    from sgp.data.transforms import Transform
+
 log = logging.getLogger(__name__)
+
+TITLES = {"detector": "detector", "relation_model": "baseline"}  # of the phases that come before another
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """How one phase trains."""
+
+    loss: Callable[[ClassCounts], Loss]
+    optimizer: OptimizerSettings
+    trainer: TrainerSettings
+    transform: "Callable[[Graphs], Transform] | None"
+    seed: int
+    identity: str  # of its settings and its classes
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
     store: Store
     path: Path
-    model: ModelSpec  # without its word width, which follows from `words`
-    baseline: Run | None = None
-    detector: Detector | None = None
-    detector_run: Run | None = None  # where it comes from, unless it is pretrained
-    init_from: Run | None = None
-    resumed: Run | None = None  # the run in `path`, if it goes on from its last checkpoint
-    words: WordSettings | None
-    boxes: DetectorSettings
-    loss: Callable[[ClassCounts], Loss]
-    optimizer: OptimizerSettings
-    trainer: TrainerSettings
+    record: RunRecord  # of a new run, it lacks the widths of the word vectors
+    recipes: list[Recipe]  # for `record.phases`
     logger: LoggerSettings
-    seed: int
     config: dict[str, Any]  # what all of this was made from, to be kept with the run
+    resumes: bool = False  # the run in `path` goes on from its last checkpoint
+    # The rest is for a new run.
+    given: Mapping[str, nn.Module] = field(default_factory=dict)  # trained stages, and `box_network`
+    detector_share: float = 0  # of a given baseline
+    words: Mapping[StageName, WordSettings] = field(default_factory=dict)
+    seeds: Mapping[StageName, int] = field(default_factory=dict)
+    init_from: Run | None = None
+    earlier_runs: tuple[Run, ...] = ()  # all that it takes weights from
 
 
 def fit(job: Job, runtime: Runtime) -> Run:
-    train_graphs, _ = job.store.split("train"), job.store.split("val")
+    check(job, runtime)
     with _claim(job, runtime):
-        run, model = _reopen(job, job.resumed) if job.resumed else _begin(job, runtime)
-        runtime.place(model).criterion = job.loss(ClassCounts.of(train_graphs, runtime.device))
-        check_settings(replace(job, model=run.record.model), runtime)
-        log.info("Training %s (backbone %s) on %s, in %s", run.model_name, run.backbone_name, runtime.device, run.path)
-        loaders, validation = _data(job, run, model, runtime)
-
+        run, net, state = _reopen(job) if job.resumes else _begin(job, runtime)
         run = replace(run, record=replace(run.record, bf16=runtime.bf16))
         run = runtime.on_main(lambda: _with_image_keys(job, run).write(job.config))
+        if not job.resumes:  # from here on, the run's directory is all that a resume needs
+            runtime.on_main(lambda: Checkpoints(run, net, 0).save("last", Progress()))
+        runtime.place(net)
         names = {"group": run.group, "run_id": run.record.id}
         with Logger.start(
             job.logger, run.path, job="train", config=job.config, active=runtime.is_main, **names
         ) as logger:
-            lines = TrainingLog(run.path / LOG if runtime.is_main else None, logger)
-            torch.manual_seed(job.seed * runtime.processes + runtime.rank)  # dropout differs between the processes
-            progress = Trainer(
-                model, loaders, validation, job.optimizer, job.trainer, job.seed, runtime, run, lines
-            ).fit()
-            parameters = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
+            lines, progress = TrainingLog(run.path / LOG if runtime.is_main else None, logger), Progress()
+            for phase in range(state.get("phase", 0), len(job.recipes)):
+                start = Progress(log_lines=progress.log_lines, earlier_steps=progress.earlier_steps + progress.step)
+                progress = _fit_phase(job, Checkpoints(run, net, phase), lines, start, state, runtime)
+                state = {}
+            parameters = sum(weight.numel() for weight in net.parameters() if weight.requires_grad)
             outcome = {"best_epoch": progress.best_epoch, "val": progress.best, "training_seconds": progress.seconds}
             run = runtime.on_main(lambda: run.finish(**outcome, parameters=parameters))
             logger.summary({f"best/val/{name}": value for name, value in progress.best.items()})
             logger.model(run.group, [run.checkpoint("best"), run.path / RECORD, run.path / CONFIG])
+    if parameters and job.recipes[-1].trainer.epochs and not progress.best_epoch:
+        log.warning("No epoch did better on val than the start, so the run keeps its start")
     return run
 
 
-def _data(job: Job, run: Run, model: Model, runtime: Runtime) -> tuple[list[Loader], Validation]:
-    """What each epoch trains on: annotated boxes and, for a model with a detector, detected ones too."""
-    store, finder = job.store, BoxFinder(model, DetectorSettings(), runtime, run.record)
+def _fit_phase(
+    job: Job, checkpoints: Checkpoints, lines: TrainingLog, start: Progress, state: Mapping[str, Any], runtime: Runtime
+) -> Progress:
+    """`state` is the last checkpoint, if the run stopped in this phase.
 
-    def loader(split: str, detected: bool) -> Loader:
-        boxes = with_true_relations(finder.in_split(store, split), store.split(split)) if detected else None
-        return SplitInputs(store, split, runtime, boxes).loader(model)
-
-    frozen_loader, is_detector = cache(loader), isinstance(model, Detector)
-
-    def val_loader(task: Task) -> Loader:
-        """A detector's own boxes change as it trains."""
-        return (loader if is_detector else frozen_loader)("val", task == Task.SGDET)
-
-    for task in model.tasks[: 1 if is_detector else None]:
-        val_loader(task)  # a cache that cannot be built stops the job before it writes anything
-    kinds = (False, True) if model.detector and not is_detector and job.trainer.detected_boxes else (False,)
-    loaders = [loader("train", detected) for detected in kinds if model.trainable]
-    if job.trainer.padded and any(each.files or each.cached.maps is not None for each in loaders):
-        raise SgpError("trainer.fixed_shapes, cuda_graphs and compile need cached features: raise trainer.cache_gb")
-    size = max(
-        job.trainer.batch_size, 0 if model.backbone and model.backbone.trainable else runtime.extraction_batch * 4
+    A phase before the last leaves the network at its best weights. They are kept with the store's caches too, since
+    many jobs begin with the same detector or baseline.
+    """
+    run, recipe, phase = (
+        checkpoints.run,
+        job.recipes[checkpoints.phase],
+        checkpoints.run.record.phases[checkpoints.phase],
     )
-    return loaders, Validation(model, val_loader, store, job.trainer.monitor, size, runtime)
+    is_last = checkpoints.phase == len(job.recipes) - 1
+    net = checkpoints.net.train_only(phase.trains).up_to(phase.last).train_only(phase.trains)
+
+    def train() -> Progress:
+        stage, trained = getattr(net.spec, phase.last).name, ", ".join(phase.trains).replace("_", " ")
+        log.info("Training %s (%s; backbone %s) in %s", stage, trained, run.backbone_name, run.path)
+        trainer = _trainer(job, recipe, net, checkpoints, lines, start, runtime)
+        trainer.prefix = "" if is_last else f"{TITLES[phase.last]}/"
+        torch.manual_seed(recipe.seed * runtime.processes + runtime.rank)  # dropout differs between the processes
+        if "progress" in state:
+            trainer.restore(state)
+        return trainer.fit()
+
+    if is_last:
+        return train()
+    made_from = run.record.depends_on["data"], run.record.detector, net.spec, recipe.identity, net.state_dict()
+    path = job.store.cache / f"{TITLES[phase.last]}-{identity(phase, *made_from)}.pt"
+    is_cached = runtime.cache_gb > 0 and "progress" not in state  # else `net` no longer has the phase's first weights
+    with ExitStack() as held:
+        if is_cached and not runtime.on_main(path.exists):  # jobs that start together train it once
+            runtime.on_main(lambda: bool(held.enter_context(cache.lock(path))))
+        if is_cached and (kept := runtime.on_main(lambda: _kept_weights(path))):
+            log.info("Reusing the store's default %s, %s", TITLES[phase.last], path)
+            net.load_state_dict(kept)
+            return start
+        log.info("The default %s is trained first", TITLES[phase.last])
+        progress = train()
+        run.load("best", checkpoints.net)
+        if is_cached and runtime.is_main:
+            with writing(path, CACHE_ADVICE), atomic(path) as scratch, scratch.open("wb") as file:
+                torch.save(net.state_dict(), file)
+    return progress
 
 
-def _begin(job: Job, runtime: Runtime) -> tuple[Run, Model]:
-    """A new model with its baseline, detector, priors and word vectors in place. Nothing is written yet."""
-    store, settings = job.store, job.words
-    baseline = job.baseline.load_model() if job.baseline else None
-    for part in filter(None, (baseline, job.detector)):
-        check_vocabulary(part, store)
-    words = runtime.on_main(lambda: word_vectors(store, settings)) if settings else None
-    spec = replace(job.model, word_width=words.labels.shape[1] if words else 0)
-    torch.manual_seed(job.seed)
-    model = spec.build(store.vocabulary)
-    for ours, trained in (model.baseline, baseline), (model.own_detector, job.detector):
-        if ours is not None and trained is not None:
-            ours.load_state_dict(trained.state_dict())
-    model.prepare(store.split("train"), words)
+def _kept_weights(path: Path) -> dict[str, Any] | None:
+    """None if they are absent or damaged."""
+    try:
+        return read_tensors(path)
+    except SgpError:
+        return None
+
+
+def _trainer(
+    job: Job,
+    recipe: Recipe,
+    net: SceneGraphNet,
+    checkpoints: Checkpoints,
+    lines: TrainingLog,
+    start: Progress,
+    runtime: Runtime,
+) -> Trainer:
+    """A relation model trains on annotated boxes and, beside a frozen detector, on its boxes too."""
+    store, settings, truth = job.store, recipe.trainer, job.store.split("train")
+    criterion = recipe.loss(ClassCounts.of(truth, runtime.device))
+    for model in filter(None, (net.relation_model, net.refiner)):
+        model.criterion = criterion
+    if finds_boxes := Task.SGDET in net.spec.tasks:
+        attach_detector(net, DetectorSettings(), checkpoints.run.record, runtime)
+
+    val = SplitInputs(net, store, "val", runtime)
+    val_loaders = {task: val.detecting_loader() if task == Task.SGDET else val.loader() for task in net.spec.tasks}
+    size = max(settings.batch_size, 4 * runtime.extraction_batch)
+    validation = Validation(net, val_loaders, criterion, store, settings.monitor, size, runtime)
+
+    inputs = [SplitInputs(net, store, "train", runtime)] if net.trained else []
+    if inputs and finds_boxes and settings.detected_boxes and not (net.detector and net.learns("detector")):
+        inputs.append(replace(inputs[0], given=with_true_relations(inputs[0].detected_boxes(), truth)))
+    transform = recipe.transform(truth) if recipe.transform and inputs else None
+    loaders = [each.loader(transform) for each in inputs]
+    if settings.padded and any(each.image_format for each in loaders):
+        raise SgpError("trainer.fixed_shapes, cuda_graphs and compile need cached features: raise trainer.cache_gb")
+    return Trainer(
+        net, loaders, validation, recipe.optimizer, settings, recipe.seed, runtime, checkpoints, lines, start
+    )
+
+
+def _begin(job: Job, runtime: Runtime) -> tuple[Run, SceneGraphNet, dict[str, Any]]:
+    """A new network with its given stages, priors and word vectors in place. Nothing is written yet."""
+    store, train = job.store, job.store.split("train")
+    words = runtime.on_main(lambda: {name: word_vectors(store, settings) for name, settings in job.words.items()})
+    spec = job.record.network
+    widened: dict[str, Any] = {
+        name: replace(getattr(spec, name), word_width=each.labels.shape[1]) for name, each in words.items()
+    }
+    net = build(spec := replace(spec, **widened), store.vocabulary, job.seeds)
+    net.count_predicates(train)
+    net.detector_share.fill_(job.detector_share)
+    for name, trained in job.given.items():  # a frozen pretrained backbone has no weights of its own
+        getattr(net, name).load_state_dict(trained.state_dict(), strict=name != "backbone")
+    new = {name: stage for name, stage in net.stages().items() if name not in job.given}
+    for name, stage in new.items():
+        if isinstance(stage, Stage):
+            torch.manual_seed(job.seeds[name])
+            stage.prepare(train, words.get(name))
+
+    source = [None, *(each.source for each in words.values())][-1]
     if job.init_from:
         log.info("Starting from %s", job.init_from.path)
-        old, was = job.init_from.load_model(), job.init_from.record
-        transfer(_counterpart(old, model), model)
-        learned_anew = (
-            settings and not settings.file and store.has_captions and was.store_fingerprint != store.fingerprint
-        )
-        if words and was.word_source and (learned_anew or was.word_source != words.source):
+        transfer(job.init_from.load_network(any_code=True), net, new)
+        was = job.init_from.record
+        is_learned = store.has_captions and not any(settings.file for settings in job.words.values())
+        is_learned_anew = is_learned and was.store_fingerprint != store.fingerprint
+        if source and was.word_source and (was.word_source != source or is_learned_anew):
             log.warning("The word vectors are not that run's, so the weights that read them must adapt")
-    record = RunRecord(
-        spec, store.vocabulary, str(store.path.resolve()), store.fingerprint, words.source if words else None
-    )
-    boxes = job.boxes.with_defaults(job.baseline.record.detector) if job.baseline else job.boxes
-    boxes = replace(boxes, source=OWL_VIT, revision=None)
-    return Run(job.path, replace(record, detector=boxes, label_counts=store.split("train").label_counts)), model
+    return Run(job.path, replace(job.record, network=spec, word_source=source)), net, {}
+
+
+def _reopen(job: Job) -> tuple[Run, SceneGraphNet, dict[str, Any]]:
+    if job.record.store_fingerprint != job.store.fingerprint:
+        raise SgpError(f"{job.path} was trained on other data than {job.store.path} holds; init_from=RUN adapts a run")
+    if (job.path / "metrics.json").exists():
+        log.warning("%s was evaluated before this training: evaluate it again afterwards", job.path)
+    run = Run(job.path, replace(job.record, store=str(job.store.path.resolve()), finished=None))
+    net = run.build_network().train_only(run.record.phases[-1].trains)
+    return run, net, run.load("last", net)
 
 
 def _with_image_keys(job: Job, run: Run) -> Run:
     """The run with the keys of all images that it or its parts were trained on. A val image among them is a leak."""
-    pixels = run.record.model.feature_backbone is not None
+    pixels = run.record.network.backbone is not None
     own = image_keys(job.store, "train", pixels=pixels).ravel()
-    if job.resumed:
-        earlier = [replace(job.resumed, which="last").trained_on()]
-        if pixels and "trained_on" in job.resumed.read("last") and not np.isin(own, earlier).all():
-            log.warning("Some training images have changed since %s was begun", job.path)
-    else:
-        earlier = [part.trained_on() for part in (job.baseline, job.detector_run, job.init_from) if part]
+    earlier = [each.trained_on() for each in ([replace(run, which="last")] if job.resumes else job.earlier_runs)]
+    if job.resumes and len(earlier[0]) and not np.isin(own, earlier[0]).all():
+        log.warning("Some training images have changed since %s was begun", job.path)
     keys = np.unique(np.concatenate([own, *earlier]))
     for warning in leak_warnings(keys, job.store, "val", pixels=pixels):
         log.warning("%s, so validation flatters this run", warning)
     return replace(run, image_keys=keys)
-
-
-def _counterpart(old: Model, new: Model) -> Model:
-    """The part of an earlier run that a new model starts from."""
-    if isinstance(new, Detector):
-        return old.detector or old.baseline or old
-    return old.baseline if old.baseline and new.builds_on == "backbone" else old
-
-
-def _reopen(job: Job, run: Run) -> tuple[Run, Model]:
-    if run.record.store_fingerprint != job.store.fingerprint:
-        raise SgpError(f"{job.path} was trained on other data than {job.store.path} holds; init_from=RUN adapts a run")
-    if (job.path / "metrics.json").exists():
-        log.warning("%s was evaluated before this training: evaluate it again afterwards", job.path)
-    model = replace(run, which="last").load_model()
-    return replace(run, record=replace(run.record, store=str(job.store.path.resolve()), finished=None)), model
 
 
 def check_unused(path: Path, resume: bool = False) -> None:
@@ -191,9 +262,9 @@ def _claim(job: Job, runtime: Runtime) -> Iterator[None]:
     def take() -> None:
         held.enter_context(run_folder(job.path).claim(FILES))
         leftovers = [file for name in FILES for file in job.path.glob(f".{name}.*.partial")]
-        if not job.resumed:
+        if not job.resumes:
             check_unused(job.path)
-            leftovers += job.path.glob("last.pt")  # of an attempt that took no step
+            leftovers += job.path.glob("best.pt")  # of an attempt that took no step
         for leftover in leftovers:
             leftover.unlink()
 
@@ -202,14 +273,15 @@ def _claim(job: Job, runtime: Runtime) -> Iterator[None]:
         yield
 
 
-def check_settings(job: Job, runtime: Runtime) -> None:
+def check(job: Job, runtime: Runtime) -> None:
     """Refuse what can be refused before any work."""
-    settings, spec = job.trainer, job.model
-    check_monitor(settings.monitor, spec.tasks, job.store.origin.source)
-    if settings.cuda_graphs and (runtime.device.type != "cuda" or runtime.processes > 1):
-        raise SgpError("trainer.cuda_graphs=true needs one process on one GPU")
-    if settings.padded and (spec.is_detector or (spec.backbone and spec.backbone.train and not spec.detector)):
-        raise SgpError("trainer.fixed_shapes, cuda_graphs and compile need cached features, so a frozen backbone")
-    job.optimizer.build([{"params": [torch.zeros(1, 1, requires_grad=True)]}], replace(settings, cuda_graphs=False))
-    if job.words and job.words.file and not job.resumed and not job.words.file.is_file():
-        raise SgpError(f"there is no file of word vectors at {job.words.file}")
+    job.store.split("train"), job.store.split("val")
+    for phase, recipe in zip(job.record.phases, job.recipes, strict=True):
+        settings = recipe.trainer
+        check_monitor(settings.monitor, job.record.network.up_to(phase.last).tasks, job.store.origin.source)
+        if settings.cuda_graphs and (runtime.device.type != "cuda" or runtime.processes > 1):
+            raise SgpError("trainer.cuda_graphs=true needs one process on one GPU")
+        if settings.padded and (recipe.transform or {"backbone", "pyramid", "detector"} & set(phase.trains)):
+            raise SgpError("trainer.fixed_shapes, cuda_graphs and compile need cached features, so a frozen backbone")
+        weight = torch.zeros(1, 1, requires_grad=True)
+        recipe.optimizer.build([{"params": [weight]}], replace(settings, cuda_graphs=False))

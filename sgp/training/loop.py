@@ -1,13 +1,15 @@
-"""The training loop of every model. One without trainable weights only gets the validation of epoch 0."""
+"""The training loop of every network. One without trainable weights only gets the validation of epoch 0."""
 
 import logging
+import shlex
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,12 +17,12 @@ from torch import Tensor
 
 from sgp.batch import Batch, Targets
 from sgp.data.loader import Loader
-from sgp.data.sampling import BatchIndices, epoch_order, sample_boxes
+from sgp.data.sampling import BatchIndices, epoch_order
 from sgp.errors import SgpError
 from sgp.graph import MAX_BOXES, Task
-from sgp.models.base import Model
+from sgp.models.network import SceneGraphNet
 from sgp.progress import tqdm
-from sgp.runs.run import Run
+from sgp.runs.run import Run, Which
 from sgp.runs.runtime import Runtime, out_of_memory_advice
 from sgp.training.cuda_graphs import GraphedStep
 from sgp.training.logger import TrainingLog
@@ -45,44 +47,61 @@ class Progress:
     terms: list[str] = field(default_factory=lambda: ["entities", "predicates"])  # their names
     epoch_loss: float = 0  # summed over this epoch's logged steps
     seconds: float = 0  # in training and validation
+    earlier_steps: int = 0  # in the run's earlier phases
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """Where a phase saves. Every checkpoint has the whole network, with the stages that later phases will train."""
+
+    run: Run
+    net: SceneGraphNet
+    phase: int
+
+    def save(self, which: Which, progress: Progress, /, **state: Any) -> None:
+        steps = progress.earlier_steps + progress.step
+        self.run.save(which, {"model": self.net.state_dict(), "phase": self.phase, "steps": steps, **state})
 
 
 @dataclass
 class Trainer:
-    model: Model
+    """One phase."""
+
+    net: SceneGraphNet
     loaders: list[Loader]  # of the training split: on annotated boxes, and then on detected ones if it has any
     validation: Validation
     optimizer: OptimizerSettings
     settings: TrainerSettings
     seed: int
     runtime: Runtime
-    run: Run
+    checkpoints: Checkpoints
     log: TrainingLog
+    progress: Progress
+    prefix: str = ""  # of its names in the log
 
     def __post_init__(self) -> None:
-        trainable = self.model.trainable
-        self.epochs = self.settings.epochs if trainable else 0
-        self.step = Step(self.model, self.optimizer, self.settings, self.runtime) if trainable else None
+        self.epochs = self.settings.epochs if self.net.trained else 0
+        self.step = Step(self.net, self.optimizer, self.settings, self.runtime) if self.net.trained else None
         self.learn: Callable[[Batch, Targets], Tensor] | None = self.step
         if self.step and self.settings.cuda_graphs:
             self.learn = GraphedStep(self.step)
-        self.progress = Progress()
         self.pending: list[tuple[Tensor, int]] = []  # loss terms still on the device, with their image counts
         self.saved_at = time.monotonic()
         self.signal = 0
         self.has_estimate = False  # of the time for all epochs; the first one's bar gives it
 
     def fit(self) -> Progress:
-        self.restore()
         progress = self.progress
+        self.log.keep(progress.log_lines)
         while progress.epoch <= self.epochs and progress.epoch - progress.best_epoch <= self.settings.patience:
-            with self.deferring_signals():
-                if progress.epoch:
+            if progress.epoch:
+                with self.on_signal(self.note_signal):
                     self.train_epoch()
+            with self.on_signal(self.stop):  # at once, since the epoch's last step was saved
                 self.validate()
-                progress.epoch, progress.images, progress.epoch_loss = progress.epoch + 1, 0, 0
+            progress.epoch, progress.images, progress.epoch_loss = progress.epoch + 1, 0, 0
+            with self.on_signal(self.note_signal):
                 self.save()
-                self.stop_if_asked()
         if progress.epoch <= self.epochs:
             log.info("Stopped early: no gain in val %s for %d epochs", self.settings.monitor, self.settings.patience)
         return progress
@@ -96,20 +115,19 @@ class Trainer:
         settings, detected = self.settings, loader is not self.loaders[0]
         random = np.random.default_rng([self.seed, epoch, *[1] * detected])
         order = epoch_order(loader.graphs, settings.resample, random)
-        given = random.random(len(order)) < (0.5 if Task.SGCLS in self.model.tasks and not detected else 1)
-        max_boxes = settings.detected_boxes if detected else MAX_BOXES
+        given = random.random(len(order)) < (0.5 if Task.SGCLS in self.net.spec.tasks and not detected else 1)
+        max_boxes = 0 if self.net.relation_model is None else settings.detected_boxes if detected else MAX_BOXES
         for start in range(self.progress.images, len(order), settings.batch_size):
             images = order[start : start + settings.batch_size][self.runtime.rank :: self.runtime.processes]
-            random = np.random.default_rng([self.seed, epoch, start, self.runtime.rank])
-            boxes = sample_boxes(loader.graphs, images, settings.max_pairs, max_boxes, random)
-            yield BatchIndices(images, given[images], settings.padded, boxes)
+            seed = self.seed, epoch, start, self.runtime.rank
+            yield BatchIndices(images, given[images], settings.padded, settings.max_pairs, max_boxes, seed)
 
     def train_epoch(self) -> None:
         """A step is one batch of each loader, with an update for each."""
         assert self.step and self.learn
         progress, total = self.progress, len(self.loaders[0].graphs)
         title, quiet = f"epoch {progress.epoch}/{self.epochs}", not self.runtime.is_main
-        self.model.train()
+        self.net.train()
         since, images_then = time.perf_counter(), progress.images
         later, self.has_estimate = None if self.has_estimate else (self.epochs - progress.epoch) * total, True
         streams = [loader.examples([*self.batches(loader, progress.epoch)]) for loader in self.loaders]
@@ -127,17 +145,14 @@ class Trainer:
                 self.pending.append((reduce(torch.add, [self.learn(*example) for example in examples]), size))
                 bar.update(size)
 
-                logging_now = progress.step % self.settings.log_every == 0 or progress.images == total
-                if logging_now:
+                if progress.step % self.settings.log_every == 0 or progress.images == total:
                     self.collect_losses()  # waits for the device, so the clock is read after it
                     speed = (progress.images - images_then) / (time.perf_counter() - since)
                     bar.set_postfix(loss=self.log_losses(fraction * self.settings.learning_rate, speed), refresh=False)
                     since, images_then = time.perf_counter(), progress.images
-                if logging_now or self.runtime.processes == 1:  # several processes must agree, which takes a wait
-                    due = self.signal or time.monotonic() - self.saved_at >= 60 * self.settings.save_minutes
-                    if any(self.runtime.gather(due)):
-                        self.save()
-                        self.stop_if_asked()
+                is_due = time.monotonic() - self.saved_at >= 60 * self.settings.save_minutes
+                if self.runtime.highest(bool(self.signal or is_due or progress.images == total)):
+                    self.save()
 
     def collect_losses(self) -> None:
         """Fetch the pending losses of all processes, and stop at the first that is not finite."""
@@ -159,7 +174,7 @@ class Trainer:
     def diverged(self, what: str, step: int) -> SgpError:
         return SgpError(
             f"{what} is not finite at step {step}, in epoch {self.progress.epoch}. "
-            f"The last good checkpoint stands in {self.run.path}; try a lower trainer.learning_rate"
+            f"The last good checkpoint stands in {self.checkpoints.run.path}; try a lower trainer.learning_rate"
         )
 
     def log_losses(self, learning_rate: float, images_per_second: float) -> float:
@@ -176,15 +191,13 @@ class Trainer:
         progress, validation = self.progress, self.validation
         self.check_weights()
         with self.step.averaged() if self.step else nullcontext():
-            untrained = self.step and not progress.epoch
-            metrics = validation.metrics() if untrained else validation.at_best_strength()
+            metrics = validation.at_best_setting(at_start=not progress.epoch)
             if not progress.best or validation.merit(metrics) > validation.merit(progress.best):
                 progress.best, progress.best_epoch = metrics, progress.epoch
-                state = {"model": self.model.state_dict(), "steps": progress.step}
-                self.runtime.on_main(lambda: self.run.save("best", state))
+                self.runtime.on_main(lambda: self.checkpoints.save("best", progress))
         self.write("val", metrics)
-        headline = "entity_accuracy" if self.model.spec.is_detector else "R@50"
-        names = ["loss", self.settings.monitor, *(f"{task}/{headline}" for task in self.model.tasks)]
+        headline = "R@50" if self.net.relation_model else "entity_accuracy"
+        names = ["loss", self.settings.monitor, *(f"{task}/{headline}" for task in self.net.spec.tasks)]
         val = "  ".join(f"{name} {metrics[name]:.2f}" for name in dict.fromkeys(names) if name in metrics)
         train = f"train: loss {progress.epoch_loss / progress.images:.2f}  " if progress.images else ""
         log.info(
@@ -193,65 +206,57 @@ class Trainer:
 
     def write(self, split: str, values: dict[str, float]) -> None:
         place = {"epoch": self.progress.epoch, "step": self.progress.step}
-        self.log.write(self.progress.log_lines, place | {f"{split}/{name}": value for name, value in values.items()})
+        named = {f"{self.prefix}{split}/{name}": value for name, value in values.items()}
+        self.log.write(self.progress.log_lines, place | named)
         self.progress.log_lines += 1
 
     def save(self) -> None:
+        """And stop, if a signal asked any process to."""
         self.collect_losses()
         self.check_weights()
         self.progress.seconds += time.monotonic() - self.saved_at
         state = {
-            "model": self.model.state_dict(),
-            "steps": self.progress.step,
             "step": self.step.state_dict() if self.step else {},
             "progress": asdict(self.progress),
             "random": self.runtime.gather(self.runtime.generator.get_state()),
         }
-        self.runtime.on_main(lambda: self.run.save("last", state))
+        self.runtime.on_main(lambda: self.checkpoints.save("last", self.progress, **state))
         self.saved_at = time.monotonic()
+        if number := self.runtime.highest(self.signal):
+            self.stop(number)
 
-    def restore(self) -> None:
-        if self.runtime.on_main(self.run.checkpoint("last").exists):
-            state = self.run.load("last", self.model)
-            try:
-                if self.step:
-                    self.step.load_state_dict(state["step"])
-                self.progress = Progress(**state["progress"])
-            except (LookupError, TypeError) as error:
-                raise SgpError(f"{self.run.checkpoint('last')} lacks the state of training: {error}") from error
-            if (states := state["random"])[self.runtime.rank :] and states[0].shape == self.random_shape:
-                self.runtime.generator.set_state(states[self.runtime.rank])
-            log.info("Resuming at step %d", self.progress.step)
-        self.log.keep(self.progress.log_lines)
-
-    @property
-    def random_shape(self) -> torch.Size:
-        """A CPU's random state does not fit a GPU, so a run that changes device goes on from its seed."""
-        return self.runtime.generator.get_state().shape
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """From what `save` wrote. A CPU's random state does not fit a GPU, so after that move the seed serves."""
+        try:
+            if self.step:
+                self.step.load_state_dict(state["step"])
+            self.progress, states = Progress(**state["progress"]), state["random"]
+        except (LookupError, TypeError) as error:
+            raise SgpError(f"{self.checkpoints.run.checkpoint('last')} lacks the state of training: {error}") from error
+        if states[self.runtime.rank :] and states[0].shape == self.runtime.generator.get_state().shape:
+            self.runtime.generator.set_state(states[self.runtime.rank])
+        log.info("Resuming at step %d", self.progress.step)
 
     @contextmanager
-    def deferring_signals(self) -> Iterator[None]:
-        """SIGTERM and Ctrl-C wait for the end of a step. A second Ctrl-C does not."""
-
-        def note(number: int, frame: object) -> None:
-            if self.signal == number == signal.SIGINT and self.runtime.processes == 1:  # torchrun sends each twice
-                raise KeyboardInterrupt
-            self.signal = number
-
+    def on_signal(self, handle: Callable[[int], None]) -> Iterator[None]:
+        """For SIGTERM and Ctrl-C."""
         numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        before = {number: signal.signal(number, note) for number in numbers}
+        before = {number: signal.signal(number, lambda number, _: handle(number)) for number in numbers}
         try:
             yield
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
 
-    def stop_if_asked(self) -> None:
-        """Call it just after `save`."""
-        if number := max(self.runtime.gather(self.signal)):
-            log.info(
-                "Saved at step %d. To go on, repeat the command with resume=true run_dir=%s",
-                self.progress.step,
-                self.run.path,
-            )
-            raise SystemExit(128 + number)
+    def note_signal(self, number: int) -> None:
+        """The step ends first. A second Ctrl-C does not wait."""
+        if self.signal == number == signal.SIGINT and self.runtime.processes == 1:  # torchrun sends each twice
+            raise KeyboardInterrupt
+        self.signal = number
+
+    def stop(self, number: int) -> None:
+        path = self.checkpoints.run.path
+        log.info(
+            "Saved at step %d. To go on: sgp train resume=true run_dir=%s", self.progress.step, shlex.quote(str(path))
+        )
+        raise SystemExit(128 + number)

@@ -10,8 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from sgp.batch import Batch, Targets
 from sgp.errors import SgpError
-from sgp.models.base import Model
-from sgp.models.inputs import complete
+from sgp.models.network import SceneGraphNet
 from sgp.runs.runtime import Runtime
 from sgp.training.trainer_settings import OptimizerSettings, TrainerSettings
 
@@ -19,36 +18,42 @@ MAX_SHAPES = 64  # that are compiled
 
 
 class Objective(nn.Module):
-    """A model's inputs and its loss: the unit that is compiled and distributed."""
+    """A network's loss as a module: the unit that is compiled and distributed."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, net: SceneGraphNet) -> None:
         super().__init__()
-        self.model = model
+        self.net = net
 
     def forward(self, batch: Batch, targets: Targets) -> dict[str, Tensor]:
-        return self.model.loss(complete(self.model, batch), targets)
+        return self.net.loss(batch, targets)
 
 
 class Step:
-    """The optimiser on the model's trainable weights, and a running average of them if `settings.average` asks."""
+    """The optimiser on the trainable weights, and a running average of them if `settings.average` asks."""
 
-    def __init__(self, model: Model, optimizer: OptimizerSettings, settings: TrainerSettings, runtime: Runtime) -> None:
+    def __init__(
+        self, net: SceneGraphNet, optimizer: OptimizerSettings, settings: TrainerSettings, runtime: Runtime
+    ) -> None:
         self.settings, self.runtime = settings, runtime
-        self.weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+        self.weights = {name: weight for name, weight in net.named_parameters() if weight.requires_grad}
         self.averages = {name: weight.detach().clone() for name, weight in self.weights.items() if settings.average}
         self.term_names: list[str] = []  # of the model's loss, known after the first step
 
         groups: dict[float, list[Tensor]] = {}
         for name, weight in self.weights.items():
-            groups.setdefault(_peak_learning_rate(model, name, settings), []).append(weight)
+            groups.setdefault(_peak_learning_rate(net, name, settings), []).append(weight)
         self.peak_learning_rates = list(groups)
         self.optimizer = optimizer.build([{"params": group} for group in groups.values()], settings)
         # A CUDA graph would freeze a Python number, so it reads each learning rate from a tensor.
         self.learning_rates = [torch.zeros((), device=runtime.device) for _ in groups if settings.cuda_graphs]
 
-        module: nn.Module = Objective(model)
+        module: nn.Module = Objective(net)
         if runtime.processes > 1:
-            module = DistributedDataParallel(module, broadcast_buffers=False, find_unused_parameters=True)
+            # Its own first broadcast would include a frozen backbone, which only some processes may have loaded.
+            for weight in self.weights.values():
+                torch.distributed.broadcast(weight.detach(), 0)
+            options: dict[str, Any] = {"init_sync": False, "broadcast_buffers": False, "find_unused_parameters": True}
+            module = DistributedDataParallel(module, **options)
         if settings.compile:
             torch.compiler.reset()  # or earlier models of this process would use up the limit
             torch._dynamo.config.recompile_limit = MAX_SHAPES
@@ -114,8 +119,11 @@ class Step:
             average.copy_(state["averages"][name])
 
 
-def _peak_learning_rate(model: Model, weight_name: str, settings: TrainerSettings) -> float:
-    if weight_name.startswith("own_backbone.") and model.own_backbone and model.own_backbone.settings.source:
-        return settings.backbone_learning_rate
-    factors = (factor for start, factor in model.learning_rate_factors().items() if weight_name.startswith(start))
+def _peak_learning_rate(net: SceneGraphNet, weight_name: str, settings: TrainerSettings) -> float:
+    stage, _, name = weight_name.partition(".")
+    if net.backbone and stage == "backbone":
+        return settings.backbone_learning_rate if net.backbone.settings.source else settings.learning_rate
+    factors = (
+        factor for start, factor in getattr(net, stage).learning_rate_factors().items() if name.startswith(start)
+    )
     return settings.learning_rate * next(factors, 1)

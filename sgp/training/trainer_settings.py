@@ -9,6 +9,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from sgp.errors import SgpError
+from sgp.models.spec import StageName
 from sgp.settings import Fraction
 
 WARM_UP = 0.03  # of the whole schedule
@@ -26,6 +27,7 @@ class TrainerSettings:
     detected_boxes: NonNegativeInt
     resample: Fraction
     average: Fraction
+    stages: tuple[StageName, ...] | None
     monitor: str
     patience: PositiveInt
     log_every: PositiveInt

@@ -1,7 +1,7 @@
-"""Fine-tuning: start a model from a trained one, matching classes by name where the vocabularies differ."""
+"""Fine-tuning: start a network from a trained one, matching classes by name where the vocabularies differ."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,27 +9,23 @@ import torch
 
 from sgp.errors import SgpError, first_few
 from sgp.graph import Ints, Vocabulary
-from sgp.models.base import Model
-from sgp.models.spec import ModelSpec
+from sgp.models.network import SceneGraphNet, build
+from sgp.models.spec import NetworkSpec
 
 log = logging.getLogger(__name__)
 
 
 @torch.no_grad()
-def transfer(old: Model, new: Model) -> None:
-    """Copy `old`'s trained weights into `new`. Counted priors are not copied."""
+def transfer(old: SceneGraphNet, new: SceneGraphNet, stages: Collection[str]) -> None:
+    """Copy `old`'s trained weights into these stages of `new`, where it has them. Counted priors are not copied."""
     was, now = old.vocabulary, new.vocabulary
     more_labels = _shapes(new.spec, replace(now, labels=(*now.labels, "\0")))
     more_predicates = _shapes(new.spec, replace(now, predicates=(*now.predicates, "\0")))
     kinds = (was.labels, now.labels), (was.predicates, now.predicates)
 
     trained, misfits = dict(old.named_parameters()), []
-    keeps_backbone = new.own_backbone is not None and new.own_backbone.settings.has_own_weights
-    weights = {
-        name: weight
-        for name, weight in new.named_parameters()
-        if weight.requires_grad or (keeps_backbone and name.startswith("own_backbone."))
-    }
+    shared = {name.partition(".")[0] for name in trained} & set(stages)
+    weights = {name: weight for name, weight in new.named_parameters() if name.partition(".")[0] in shared}
     for name, weight in weights.items():
         # How an axis grows with one more class tells how many blocks of labels and of predicates it begins with.
         growth = zip(weight.shape, more_labels[name], more_predicates[name], strict=True)
@@ -40,7 +36,7 @@ def transfer(old: Model, new: Model) -> None:
         source, target = np.ix_(*(rows for _, rows, _ in axes)), np.ix_(*(rows for _, _, rows in axes))
         weight[target] = trained[name][source]
 
-    if weights and len(misfits) == len(weights):
+    if len(misfits) == len(weights) and any(name.partition(".")[0] in stages for name, _ in new.named_parameters()):
         raise SgpError("init_from: none of that run's weights fit this model")
     if misfits:
         log.warning("Reset, as that run has none of their shape: the weights %s", first_few(misfits, 20))
@@ -49,9 +45,8 @@ def transfer(old: Model, new: Model) -> None:
         log.info("Kept the weights of %d %s; reset %d: %s", len(after) - len(reset), kind, len(reset), ", ".join(reset))
 
 
-def _shapes(spec: ModelSpec, vocabulary: Vocabulary) -> dict[str, torch.Size]:
-    with torch.random.fork_rng(devices=[]):
-        return {name: weight.shape for name, weight in spec.build(vocabulary).named_parameters()}
+def _shapes(spec: NetworkSpec, vocabulary: Vocabulary) -> dict[str, torch.Size]:
+    return {name: weight.shape for name, weight in build(spec, vocabulary).named_parameters()}
 
 
 def _rows(

@@ -1,14 +1,16 @@
-"""Validation: the evaluator's own metrics on the val split, and the choice of a checkpoint and a strength by them."""
+"""Validation: the evaluator's own metrics on the val split. They choose the checkpoint, and what no gradient sets."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from statistics import fmean
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from sgp.batch import Batch, Scores, Targets
 from sgp.data.loader import Loader
-from sgp.data.sampling import in_order
 from sgp.data.store import Store
 from sgp.errors import SgpError
 from sgp.evaluation.evaluator import Evaluator, metric_names
@@ -16,12 +18,16 @@ from sgp.evaluation.metrics.open_images import predicates_per_pair
 from sgp.evaluation.ranking import Ranking, rank
 from sgp.graph import Task
 from sgp.models.base import Model
-from sgp.models.inputs import predict
+from sgp.models.losses import Loss
+from sgp.models.network import SceneGraphNet
 from sgp.runs.runtime import Runtime
 from sgp.runs.scoring import map_batches
 
 RECALLS = [f"{constraint}R@{k}" for constraint in ("", "ng-") for k in (20, 50, 100)]
 SUMMARIES = ("recall_and_ap", "recall", "loss")
+DETECTOR_SHARES = (0.0, 0.5, 0.85)  # of a given box's label logits; a weak detector gets none
+
+Setting = dict[str, float]  # of "strength" and "detector_share", where the network has them
 
 
 def check_monitor(monitor: str, tasks: Sequence[Task], source: str) -> None:
@@ -32,8 +38,9 @@ def check_monitor(monitor: str, tasks: Sequence[Task], source: str) -> None:
 
 @dataclass(frozen=True)
 class Validation:
-    model: Model
-    loader_for: Callable[[Task], Loader]
+    net: SceneGraphNet
+    loaders: Mapping[Task, Loader]
+    criterion: Loss
     store: Store
     monitor: str
     batch_size: int
@@ -44,59 +51,82 @@ class Validation:
         loss = metrics.get("loss", float("inf"))
         return -loss if self.monitor == "loss" else metrics[self.monitor], -loss
 
-    def metrics(self) -> dict[str, float]:
-        """Named TASK/METRIC, with the `SUMMARIES`, which are means over the tasks. Every process must call this."""
-        self.model.eval()
-        by_task = {task: self._of_task(task) for task in self.model.tasks}
+    def at_best_setting(self, *, at_start: bool) -> dict[str, float]:
+        """Leave the network at its best setting, and give that with its metrics. Every process must call this.
+
+        They are named TASK/METRIC, beside the `SUMMARIES`, which are means over the tasks.
+        """
+        net, choices = self.net.eval(), {}
+        if net.last_model and net.last_model.strengths:  # at 0, a refiner is its baseline
+            choices["strength"] = [*dict.fromkeys([*[0.0] * at_start, *net.last_model.strengths])]
+        if net.detector and net.relation_model and not net.refiner:
+            choices["detector_share"] = [*DETECTOR_SHARES]
+        settings = [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+        by_task = {task: self._of_task(task, settings) for task in self.loaders}
+        tried = [
+            self._summary({task: found[index] for task, found in by_task.items()}) for index in range(len(settings))
+        ]
+        metrics, setting = max(zip(tried, settings, strict=True), key=lambda each: self.merit(each[0]))
+        self._set(setting)
+        return metrics | setting
+
+    def _set(self, setting: Setting) -> None:
+        for name, value in setting.items():
+            getattr(self.net.last_model if name == "strength" else self.net, name).fill_(value)
+
+    def _summary(self, by_task: Mapping[Task, Mapping[str, float]]) -> dict[str, float]:
         metrics = {f"{task}/{name}": value for task, found in by_task.items() for name, value in found.items()}
-        metrics["recall"] = fmean(found[name] for found in by_task.values() for name in RECALLS)
-        metrics["recall_and_ap"] = (metrics["recall"] + fmean(found["AP"] for found in by_task.values())) / 2
-        metrics["loss"] = fmean(metrics.pop(f"{task}/loss") for task in by_task)
+        if with_recall := [found for found in by_task.values() if "AP" in found]:  # a store may have only boxes
+            metrics["recall"] = fmean(found[name] for found in with_recall for name in RECALLS)
+            metrics["recall_and_ap"] = (metrics["recall"] + fmean(found["AP"] for found in with_recall)) / 2
+        metrics["loss"] = fmean(metrics.pop(f"{task}/loss") for task in by_task if task != Task.SGDET)
         if self.monitor not in metrics:
             raise SgpError(f"trainer.monitor={self.monitor} cannot be computed on this val split")
         return metrics
 
-    def at_best_strength(self) -> dict[str, float]:
-        """Leave the model at whichever of its strengths does best, and give its metrics."""
-        if not self.model.strengths:
-            return self.metrics()
-        tried = []
-        for strength in self.model.strengths:
-            self.model.strength.fill_(strength)
-            tried.append({**self.metrics(), "strength": strength})
-        best = max(tried, key=self.merit)
-        self.model.strength.fill_(best["strength"])
-        return best
+    def _of_task(self, task: Task, settings: Sequence[Setting]) -> list[dict[str, float]]:
+        """For each setting. The stages before the last run once. Only annotated boxes have a loss."""
+        net, loader, per_pair = self.net, self.loaders[task], predicates_per_pair(self.store.origin.source)
 
-    def _of_task(self, task: Task) -> dict[str, float]:
-        model, loader, per_pair = self.model, self.loader_for(task), predicates_per_pair(self.store.origin.source)
+        def score(loaded: Any) -> list[tuple[Ranking, float]]:
+            batch, targets = (loaded, None) if task == Task.SGDET else loaded
+            results = []
+            for setting in settings:
+                self._set(setting)
+                batch, scores = net(batch)
+                loss = 0.0 if targets is None else self._checked_loss(batch, scores, targets)
+                results.append((rank(batch, scores, per_pair), loss))
+            return results
 
-        def score(example: tuple[Batch, Targets]) -> tuple[Ranking, float]:
-            batch, targets = example
-            scores = _checked(predict(model, batch), batch, model)
-            # Ranking multiplies a detector's scores into the entities', which leaves their sum under 1.
-            own = scores.entities.logsumexp(1) - (0 if batch.box_scores is None else batch.box_scores.log())
-            excess = torch.cat([own, scores.predicates.logsumexp(1), own.new_zeros(1)]).abs().amax()
-            loss, excess = torch.stack([sum(model.criterion(scores, targets).values(), 0 * excess), excess]).tolist()
-            if excess > 0.05:
-                raise SgpError(
-                    f"{type(model).__name__} gives Scores whose probabilities do not sum to 1. Scores holds "
-                    "log-probabilities, not logits: use batch.entity_scores(logits) and log_probabilities(logits)"
-                )
-            return rank(batch, scores, per_pair), loss
+        evaluators, losses = [Evaluator.of(self.store, "val", task) for _ in settings], [0.0] * len(settings)
+        batches = map_batches(score, loader, task, self.runtime, self.batch_size, with_targets=task != Task.SGDET)
+        for images, results in batches:
+            for index, (ranking, loss) in enumerate(results):
+                evaluators[index].add(images, ranking)
+                losses[index] += loss / len(loader.graphs)
+        named = [{} if task == Task.SGDET else {"loss": loss} for loss in losses]
+        return self.runtime.on_main(lambda: [a.result().metrics | b for a, b in zip(evaluators, named, strict=True)])
 
-        evaluator, total, batches = Evaluator.of(self.store, "val", task), 0.0, in_order(loader.graphs, self.batch_size)
-        for images, (ranking, loss) in map_batches(score, loader.examples, batches, task, self.runtime, title=task):
-            evaluator.add(images, ranking)
-            total += loss
-        return self.runtime.on_main(lambda: evaluator.result().metrics | {"loss": total / len(loader.graphs)})
+    def _checked_loss(self, batch: Batch, scores: Scores, targets: Targets) -> float:
+        model = self.net.last_model
+        _check_shapes(scores, batch, model)
+        totals = [scores.entities.logsumexp(1), scores.predicates.logsumexp(1), scores.entities.new_zeros(1)]
+        excess: Tensor = torch.cat(totals).abs().amax()
+        loss, excess = torch.stack([sum(self.criterion(scores, targets).values(), 0 * excess), excess]).tolist()
+        if excess > 0.05:
+            raise SgpError(
+                f"{type(model).__name__} gives Scores whose probabilities do not sum to 1. Scores holds "
+                "log-probabilities, not logits: use batch.entity_scores(logits) and log_probabilities(logits)"
+            )
+        return loss
 
 
-def _checked(scores: Scores, batch: Batch, model: Model) -> Scores:
+def _check_shapes(scores: Scores, batch: Batch, model: Model | None) -> None:
+    if model is None:
+        return
     shapes = (len(batch.boxes), model.num_labels), (len(batch.packing.subject), model.num_predicates)
     if not isinstance(scores, Scores) or (scores.entities.shape, scores.predicates.shape) != shapes:
         raise SgpError(
             f"{type(model).__name__}.forward must return Scores(entities, predicates), here of the shapes "
             f"{list(shapes[0])} and {list(shapes[1])}: a row for each box, and one for each ordered pair"
         )
-    return scores

@@ -13,7 +13,7 @@ import sgp as package
 from sgp.data.graph_file import read_graphs
 from sgp.data.store import Store
 from sgp.models.backbones.backbone import Backbone
-from sgp.models.detectors.proposals import DetectorSettings
+from sgp.models.detectors.selection import DetectorSettings
 from sgp.runs.detectors import load_detector
 from sgp.runs.run import OWL_VIT, Run
 from tests.commands import ROOT, SMALL, sgp

@@ -5,14 +5,14 @@ from itertools import permutations
 import numpy as np
 import pytest
 import torch
+from sgp.models.detectors.matcher import with_true_relations
 from torch.testing import assert_close
 from torchvision.ops import generalized_box_iou, sigmoid_focal_loss
 
 from sgp.data.boxes import Boxes
 from sgp.graph import Graphs, SceneGraph
-from sgp.models.detectors.matcher import with_true_relations
 from sgp.models.detectors.overlap import generalized_iou
-from sgp.models.detectors.proposals import DetectorSettings, select_boxes
+from sgp.models.detectors.selection import DetectorSettings, select_boxes
 from sgp.models.detectors.set_loss import CLASS_WEIGHT, box_losses, focal_losses, hungarian_matching
 from tests.models.made import VOCABULARY
 

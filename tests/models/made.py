@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 import torch
+from sgp.models.inputs import predict
 
 from sgp.api.config import CONFIGS, compose
 from sgp.batch import Batch, map_tensors
@@ -14,7 +15,6 @@ from sgp.data.sampling import BatchIndices
 from sgp.data.text.word_vectors import WordVectors
 from sgp.graph import UNKNOWN, Graphs, SceneGraph, Vocabulary
 from sgp.models.backbones.backbone_settings import BackboneSettings
-from sgp.models.inputs import predict
 from sgp.models.losses import ClassCounts, CrossEntropy
 from sgp.models.spec import ModelSpec
 

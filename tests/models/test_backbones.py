@@ -8,6 +8,7 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import save_file
+from sgp.models.backbones.pooling import pool_boxes
 from torch.testing import assert_close
 from torchvision.ops import roi_align
 
@@ -16,7 +17,6 @@ from sgp.errors import SgpError
 from sgp.models.backbones.backbone import Backbone
 from sgp.models.backbones.backbone_settings import BackboneConfig
 from sgp.models.backbones.networks import timm_hub_id
-from sgp.models.backbones.pooling import pool_boxes
 from tests.models import made
 
 

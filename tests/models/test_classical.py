@@ -8,10 +8,10 @@ import pytest
 import torch
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
+from sgp.models.inputs import predict
 from torch.testing import assert_close
 
 from sgp.batch import Scores
-from sgp.models.inputs import predict
 from sgp.models.relations.plsa import em
 from sgp.models.relations.topics import LEAST
 from tests.models import made

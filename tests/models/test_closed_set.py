@@ -5,7 +5,7 @@ import torch
 from PIL import Image
 
 from sgp.models.detectors.closed_set import ClosedSetDetector
-from sgp.models.detectors.proposals import DetectorSettings
+from sgp.models.detectors.selection import DetectorSettings
 from tests.models.made import VOCABULARY
 
 

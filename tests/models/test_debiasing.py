@@ -4,6 +4,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from sgp.models.tde import total_direct_effect
 from torch.testing import assert_close
 
 from sgp.api.config import compose
@@ -12,7 +13,6 @@ from sgp.graph import Graphs
 from sgp.models.layers.frequency_bias import FrequencyBias
 from sgp.models.layers.geometry import pair_geometry
 from sgp.models.losses import ClassCounts, Loss
-from sgp.models.tde import total_direct_effect
 from sgp.settings import call, find_class
 from tests.models import made
 

@@ -8,10 +8,10 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sgp.models.tde import total_direct_effect
 from torch.testing import assert_close
 
 from sgp.batch import map_tensors, pair_position, to_device
-from sgp.models.tde import total_direct_effect
 from sgp.runs.run import Run, RunRecord
 from tests.models import made
 

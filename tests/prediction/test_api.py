@@ -20,7 +20,7 @@ import sgp
 from sgp.api.config import compose
 from sgp.graph import Vocabulary
 from sgp.models.backbones.backbone import Backbone
-from sgp.models.detectors.proposals import DetectorSettings
+from sgp.models.detectors.selection import DetectorSettings
 from tests.commands import ROOT
 from tests.prediction.lines import read
 

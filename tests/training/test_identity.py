@@ -17,9 +17,9 @@ from sgp.data.store import Store, write_store
 from sgp.errors import SgpError
 from sgp.graph import Graphs
 from sgp.models.backbones.backbone import Backbone
-from sgp.runs.features import SplitInputs
 from sgp.runs.run import Run
 from sgp.runs.runtime import Runtime
+from sgp.runs.split_inputs import SplitInputs
 from tests.commands import sgp
 from tests.models.test_backbones import write_weights
 from tests.training.run_files import metrics_of

@@ -3,9 +3,9 @@ import torch
 import sgp
 from benchmarks.out_of_fold import out_of_fold_probabilities
 from sgp.data.store import Store
-from sgp.runs.features import SplitInputs
 from sgp.runs.run import Run
 from sgp.runs.runtime import Runtime
+from sgp.runs.split_inputs import SplitInputs
 
 
 def test_each_training_image_is_scored_by_the_baseline_that_did_not_see_it(shapes, tmp_path):

@@ -17,9 +17,11 @@ from PIL import Image
 from sgp.apps.export.onnx_network import OUTPUTS, OnnxNetwork
 from sgp.apps.predict.pipeline import Pipeline
 from sgp.errors import SgpError
-from sgp.models.detectors.proposals import DetectorSettings
-from sgp.models.detectors.token_detector import Detector
-from sgp.runs.run import OWL_VIT, Run
+from sgp.graph import Task
+from sgp.models.detectors.closed_set import ClosedSetDetector
+from sgp.models.detectors.selection import DetectorSettings
+from sgp.runs.detectors import OWL_VIT
+from sgp.runs.run import Run
 from sgp.runs.runtime import Runtime
 from sgp.version import VERSION
 
@@ -33,28 +35,28 @@ CHECKED_IMAGES, CHECKED_TRIPLES, TOLERANCE = 3, 20, 0.02
 class Exporter:
     """Making one refuses what is known not to export."""
 
-    def __init__(self, run: Run, detector: DetectorSettings, debias: float) -> None:
+    def __init__(self, run: Run, detector: DetectorSettings, debias: float, tde: bool) -> None:
         try:
             import onnxruntime  # noqa: F401
             import onnxscript  # noqa: F401
         except ImportError as error:
             raise SgpError(f"sgp export needs {error.name}: pip install onnx onnxruntime onnxscript") from error
-        self.run, self.debias = run, debias
+        self.run, self.debias, self.tde = run, debias, tde
         self.pipeline = Pipeline(run, detector, Runtime.start(device="cpu", precision="fp32"))
-        model, finder = self.pipeline.model, self.pipeline.box_finder
-        if isinstance(model, Detector):
+        net = self.pipeline.net
+        if net.relation_model is None:
             raise self._refusal(f"it predicts no relations; train a model on it, with detector.source={run.path}")
-        if model.detector is None and detector.source is None:
+        if Task.SGDET not in run.tasks and detector.source is None:
             raise self._refusal(
                 "it has no detector of its own. Train with experiment=sgdet, or name a detector to put in the file, "
                 f"as in detector.source={OWL_VIT}"
             )
-        if not 2 <= (finder.settings.max_boxes or 0) <= MAX_BOXES:
-            raise self._refusal(f"detector.max_boxes={finder.settings.max_boxes} must be from 2 to {MAX_BOXES}")
-        if not isinstance(finder.detector, Detector):
-            raise self._refusal(f"{detector.source} is a closed-set detector; name a detector's run, or OWL-ViT")
         self.pipeline.warm_up(detector=True)
-        self.network = OnnxNetwork(finder, debias).eval().requires_grad_(False)
+        if not 2 <= (max_boxes := net.selection.settings.max_boxes or 0) <= MAX_BOXES:
+            raise self._refusal(f"detector.max_boxes={max_boxes} must be from 2 to {MAX_BOXES}")
+        if isinstance(net.box_network, ClosedSetDetector):
+            raise self._refusal(f"{detector.source} is a closed-set detector; name a detector's run, or OWL-ViT")
+        self.network = OnnxNetwork(net, debias, tde).eval()
         if (size := sum(weight.nbytes for weight in self.network.parameters())) > MAX_WEIGHT_BYTES:
             raise self._refusal(f"its weights take {size / 1e9:.1f} GB, and one ONNX file holds 2 GB")
 
@@ -86,14 +88,21 @@ class Exporter:
         self._check(path)
 
     def _metadata(self) -> dict[str, Any]:
+        canvases = self.network.canvases
         return {
             "labels": self.run.vocabulary.labels,
             "predicates": self.run.vocabulary.predicates,
-            "preprocessing": {"sizes": self.network.input_sizes, "resample": "bilinear", "channels": "RGB"},
+            "preprocessing": {
+                "sizes": {name: max(each.width, each.height) for name, each in canvases.items()},
+                "canvases": {name: asdict(each) for name, each in canvases.items()},
+                "resample": "bilinear",
+                "channels": "RGB",
+            },
             "model": self.run.model_name,
             "backbone": self.run.backbone_name,
-            "detector": asdict(self.pipeline.box_finder.settings),
+            "detector": asdict(self.pipeline.net.selection.settings),
             "debias": self.debias,
+            "tde": self.tde,
             "sgp": VERSION,
         }
 
@@ -113,15 +122,14 @@ class Exporter:
         raise self._refusal("onnxruntime and PyTorch give different scores; the model must ignore a batch's padding")
 
     def _best_scores(self, image: Image.Image) -> np.ndarray:
-        (graph,) = self.pipeline([self.pipeline.prepare(image)], self.debias)
+        (graph,) = self.pipeline([self.pipeline.prepare(image)], self.debias, tde=self.tde)
         return graph.triple_scores()[graph.leading_rows(CHECKED_TRIPLES)]
 
     def _feed(self, image: Image.Image) -> dict[str, np.ndarray]:
-        pixels = self.pipeline.prepare(image).pixels
-        return {"image_size": np.array(image.size, np.int64)} | {
-            name: pixels[size][0].permute(1, 2, 0).contiguous().numpy()
-            for name, size in self.network.input_sizes.items()
-        }
+        feed = {"image_size": np.array(image.size, np.int64)}
+        for name, canvas in self.network.canvases.items():
+            feed[name] = np.array(canvas.paint(image, image.size))
+        return feed
 
     def _refusal(self, cause: str) -> SgpError:
         return SgpError(f"model={self.run.model_name} of {self.run.path} cannot be exported: {cause}")

@@ -9,66 +9,57 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from sgp.batch import Batch, Features, Packing, map_tensors, pair_position
-from sgp.evaluation import ranking
-from sgp.models.detectors.token_detector import Detector
-from sgp.models.inputs import pooled_features, predict
-from sgp.runs.detectors import BoxFinder
+from sgp.batch import Batch, Images, Packing, map_tensors
+from sgp.data.examples import Canvas
+from sgp.data.packer import without_boxes
+from sgp.evaluation.ranking import best_of_each_pair
+from sgp.models.detectors.selection import best_labels
+from sgp.models.network import SceneGraphNet
 
 OUTPUTS = ("boxes", "labels", "label_scores", "relations", "relation_scores", "triple_scores")
 
 
 class OnnxNetwork(nn.Module):
-    def __init__(self, finder: BoxFinder, debias: float) -> None:
+    def __init__(self, net: SceneGraphNet, debias: float, tde: bool) -> None:
         super().__init__()
-        assert isinstance(finder.detector, Detector) and finder.settings.max_boxes
-        self.finder, self.detector, self.model, self.debias = finder, finder.detector, finder.model, debias
-        self.shares_maps, boxes = finder.shares_maps, finder.settings.max_boxes
+        self.net, self.debias, self.tde, boxes = net, debias, tde, net.selection.settings.max_boxes or 0
         self.nodes = boxes + 1  # padding pairs need a padding box
         packings = [Packing.of([count], (self.nodes, boxes * (boxes - 1))) for count in range(self.nodes)]
         self.packing_by_count = map_tensors(lambda *columns: torch.stack(columns).int(), *packings)
-        self.every_pair = Packing.of([self.nodes])
+        self.format = net.image_format(for_boxes=True)
+        self.no_boxes = without_boxes(self.format(None, (1, 1)))
 
     @property
-    def input_sizes(self) -> dict[str, int]:
-        """The side of each image input. There are two only if the model's backbone has another than the detector's."""
-        size, backbone = self.detector.backbone.settings.size, self.model.backbone
-        differs = backbone is not None and backbone.settings.size != size
-        return {"pixels": size} | ({"relation_pixels": backbone.settings.size} if backbone and differs else {})
+    def canvases(self) -> dict[str, Canvas]:
+        """Of each image input. There are two only if the relation model's backbone has another than the detector's."""
+        first, second = self.format.box_canvas or self.format.canvas, self.format.canvas
+        assert first is not None
+        return {"pixels": first} | ({"relation_pixels": second} if second and second != first else {})
 
     def forward(self, image_size: Tensor, *pixels: Tensor) -> tuple[Tensor, ...]:
-        """`OUTPUTS`, from the image's size [2] and its resized pixels [S, S, 3] for each of `input_sizes`."""
-        first, last = (each.permute(2, 0, 1)[None] for each in (pixels[0], pixels[-1]))
-        maps = self.detector.backbone.feature_map(first)
-        candidates = [each[0] for each in self.detector.candidates(maps)]
-        batch = self._padded(*self.finder.select(candidates, image_size.float()), image_size.float())
-        if (backbone := self.model.backbone) is not None:
-            batch = replace(
-                batch, features=self._features(batch, maps if self.shares_maps else backbone.feature_map(last))
-            )
-        scores = ranking.debias(predict(self.model, batch), self.model.predicate_log_frequency, self.debias)
+        """`OUTPUTS`, from the image's size [2] and its pixels [H, W, 3] on each of `canvases`."""
+        inputs = [_images(image_size, *each) for each in zip(pixels, self.canvases.values(), strict=True)]
+        images = replace(inputs[-1], for_boxes=inputs[0] if self.format.box_canvas else None)
+        batch = self.net.with_maps(replace(self.no_boxes, images=images))
+        found = self.net.selection.select(*(each[0] for each in best_labels(self.net.box_candidates(batch))))
+        batch, scores = self.net(self._padded(batch, *found), debias=self.debias, tde=self.tde)
+        labels, label_scores, *of_pairs = best_of_each_pair(batch.packing, scores)
+        boxes = (batch.packing.node_graph == 0).nonzero()[:, 0]
+        return batch.boxes[boxes], labels[boxes], label_scores[boxes], *of_pairs
 
-        # Each pair's best predicate, in the order of `ranking.rank`. Padding belongs to graph 1, and sorts last.
-        packing = batch.packing
-        label_scores, labels = scores.entities.exp().max(1)
-        relation_scores, predicates = scores.predicates[:, 1:].exp().max(1)
-        relations = torch.stack([packing.subject, packing.object, predicates + 1], dim=1)
-        triple_scores = label_scores[packing.subject] * label_scores[packing.object] * relation_scores
-        order = triple_scores.argsort(descending=True)
-        boxes, pairs = (packing.node_graph == 0).nonzero()[:, 0], order[packing.pair_graph[order] == 0]
-        of_boxes, of_pairs = (batch.boxes, labels, label_scores), (relations, relation_scores, triple_scores)
-        return *(each[boxes] for each in of_boxes), *(each[pairs] for each in of_pairs)
-
-    def _padded(self, boxes: Tensor, labels: Tensor, scores: Tensor, image_size: Tensor) -> Batch:
+    def _padded(self, batch: Batch, boxes: Tensor, labels: Tensor, scores: Tensor) -> Batch:
         def pad(rows: Tensor) -> Tensor:
             return torch.cat([rows, rows.new_zeros(self.nodes, *rows.shape[1:])])[torch.arange(self.nodes)]
 
+        assert batch.images is not None
         count = pad(torch.ones_like(labels)).sum()[None]
         packing = map_tensors(lambda table: table.index_select(0, count)[0].long(), self.packing_by_count)
-        return Batch(packing, pad(boxes), image_size.expand(self.nodes, 2), pad(labels), box_scores=pad(scores))
+        sizes = batch.images.sizes.expand(self.nodes, 2)
+        return Batch(packing, pad(boxes), sizes, pad(labels), batch.images, box_scores=pad(scores))
 
-    def _features(self, batch: Batch, maps: Tensor) -> Features:
-        """Pooling takes no padded batch, so the padding boxes are pooled as real ones."""
-        features = pooled_features(self.model, replace(batch, packing=self.every_pair, maps=maps))
-        rows = pair_position(batch.packing.subject, batch.packing.object, torch.tensor(self.nodes))
-        return replace(features, unions=features.unions[rows.clamp(max=len(features.unions) - 1)])
+
+def _images(size: Tensor, pixels: Tensor, canvas: Canvas) -> Images:
+    """`Canvas.covered`, on tensors."""
+    size, whole = size.float(), torch.tensor([canvas.width, canvas.height])
+    covered = (size * (whole / size).min()).round().clamp(min=1) if canvas.keep_aspect else whole
+    return Images(size[None], (covered / whole)[None], pixels.permute(2, 0, 1)[None])

@@ -41,12 +41,16 @@ class Input:
     def video(self) -> Path | None:
         return self.path if self.path and not self.problem and is_video(self.path) else None
 
-    def load(self) -> Image | None:
+    @property
+    def source(self) -> Image | Path | None:
+        """A frame, or a file that is not decoded yet."""
         if self.problem:
             raise SgpError(self.problem)
-        if self.frame:
-            return self.frame.image
-        return load_image(self.path, upright=True) if self.path else None
+        return self.frame.image if self.frame else self.path
+
+    def load(self) -> Image | None:
+        """At its full size."""
+        return load_image(source, upright=True) if isinstance(source := self.source, Path) else source
 
 
 def find_inputs(

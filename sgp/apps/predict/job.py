@@ -67,7 +67,7 @@ def _predicted(inputs: Iterator[Input], batch_size: int, pipeline: Pipeline, con
     in_turn = prefetch(lambda _: next(inputs, None), repeat(None), min(pipeline.runtime.workers, 1), batch_size)
     decoded = filter(None, takewhile(bool, in_turn))
     return pipeline.stream(
-        decoded, lambda each: pipeline.prepare(each.load(), each.given), config.debias, batch_size, tde=config.tde
+        decoded, lambda each: pipeline.prepare(each.source, each.given), config.debias, batch_size, tde=config.tde
     )
 
 

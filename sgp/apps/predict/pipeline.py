@@ -2,29 +2,28 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import islice
+from pathlib import Path
 from typing import Annotated, TypeVar
 
 import numpy as np
 import torch
 from PIL.Image import Image
 from pydantic import Field, PositiveInt
-from torch import Tensor
 
-from sgp.batch import to_device
+from sgp.batch import Images, to_device
 from sgp.data.boxes import Boxes
-from sgp.data.loader import Loader, prefetch
-from sgp.data.sampling import BatchIndices, in_order
+from sgp.data.images import image_size, load_image
+from sgp.data.loader import prefetch
+from sgp.data.packer import pack, without_boxes
+from sgp.data.sampling import in_order
 from sgp.errors import SgpError
-from sgp.evaluation import ranking
-from sgp.graph import UNKNOWN, SceneGraph, Task
-from sgp.models.backbones.backbone import Backbone
-from sgp.models.detectors.proposals import DetectorSettings
-from sgp.models.detectors.token_detector import Detector
-from sgp.models.inputs import predict
-from sgp.models.tde import total_direct_effect
-from sgp.runs.detectors import BoxFinder
+from sgp.evaluation.ranking import rank
+from sgp.graph import UNKNOWN, SceneGraph
+from sgp.identity import identity
+from sgp.models.detectors.selection import DetectorSettings
+from sgp.runs.detectors import attach_detector, box_settings
 from sgp.runs.run import Run
 from sgp.runs.runtime import Runtime
 
@@ -44,47 +43,47 @@ class Sample:
 
     given: SceneGraph | None  # None: the detector finds the boxes
     size: tuple[int, int] | None
-    pixels: dict[int, Tensor] = field(default_factory=dict)  # [1, 3, S, S] by each backbone's size S
-    image: Image | None = None  # for a closed-set detector, which does its own resizing
+    images: Images | None = None
 
 
 class Pipeline:
-    """Detector, model and ranking."""
+    """The network and the ranking."""
 
     def __init__(self, run: Run, detector: DetectorSettings, runtime: Runtime) -> None:
-        self.model, self.runtime = runtime.place(run.load_model()), runtime
-        self.box_finder = BoxFinder(self.model, detector, runtime, run.record)
-        self._misfits, self._warned_of_size = 0, False
+        self.net, self.runtime, self.record = runtime.place(run.load_network()), runtime, run.record
+        self.weights = identity(self.net.state_dict())  # without a detector that is attached later
+        self.box_settings, self._asked = box_settings(detector, run.record), detector
+        self._has_detector, self._misfits, self._warned_of_size = False, 0, False
 
     def check(self, given: SceneGraph | None) -> None:
-        if self.model.backbone is None and given is not None and UNKNOWN in given.labels:
+        if self.net.backbone is None and given is not None and UNKNOWN in given.labels:
             raise SgpError(
                 "this run has backbone=none: it never saw pixels, so it cannot label a box. "
                 "Give a label for each box, or give no boxes and let the detector find them"
             )
 
-    def backbones(self, *, detector: bool) -> list[Backbone]:
-        """The detector's, if it is wanted and has one, and the model's."""
-        finder = self.box_finder.detector if detector else None
-        both = finder.backbone if isinstance(finder, Detector) else None, self.model.backbone
-        return [backbone for backbone in both if backbone is not None]
-
     def warm_up(self, *, detector: bool) -> None:
         """Load the pretrained networks now, so that a failed download is not blamed on the first image."""
-        for backbone in self.backbones(detector=detector):
+        if detector and not self._has_detector:
+            attach_detector(self.net, self._asked, self.record, self.runtime)
+            self._has_detector = True
+        other = self.net.box_network if detector and not self.net.shares_maps else None
+        for backbone in filter(None, (self.net.backbone, getattr(other, "backbone", None))):
             backbone.load()
 
-    def prepare(self, image: Image | None, given: SceneGraph | None = None) -> Sample:
-        """The work on one RGB image that needs no model. After `warm_up`, threads may do it."""
+    def prepare(self, image: Image | Path | None, given: SceneGraph | None = None) -> Sample:
+        """The work on one RGB image, or its file, that needs no network. After `warm_up`, threads may do it."""
         self.check(given)
         if image is None:
-            if given is None or self.model.backbone is not None:
+            if given is None or self.net.backbone is not None:
                 raise SgpError("an image is needed, unless the run has backbone=none and is given boxes with labels")
             return Sample(given, given.size)
-        by_size = {backbone.settings.size: backbone for backbone in self.backbones(detector=given is None)}
-        pixels = {size: backbone.preprocess([image]) for size, backbone in by_size.items()}
-        is_closed_set = given is None and not isinstance(self.box_finder.detector, Detector)
-        return Sample(given and replace(given, size=image.size), image.size, pixels, image if is_closed_set else None)
+        self.warm_up(detector=given is None)
+        image_format = self.net.image_format(for_boxes=given is None)
+        size = image_size(image, upright=True) if isinstance(image, Path) else image.size
+        if isinstance(image, Path):
+            image = load_image(image, upright=True, at_least=image_format.least_side)
+        return Sample(given and replace(given, size=size), size, image_format(image, size))
 
     def stream(
         self,
@@ -116,31 +115,22 @@ class Pipeline:
 
         Given labels are kept, and a box's own score multiplies its label's.
         """
-        model, device = self.model, self.runtime.device
-        boxes, maps = self._boxes(samples)
-        if maps is None and model.backbone is not None:
-            maps = model.backbone.feature_map(to_device(_pixels(samples, model.backbone), device))
-
-        graphs, groups = [], in_order(boxes.graphs, len(boxes.graphs))  # several only if there are very many pairs
-        batches = Loader(boxes, device).batches(BatchIndices.of(group, Task.SGDET) for group in groups)
-        for group, batch in zip(groups, batches, strict=True):
-            batch = replace(batch, maps=None if maps is None else maps[group[0] : group[-1] + 1])
-            scores = predict(model, batch)
-            scores = total_direct_effect(model, batch, scores) if tde else scores
-            scores = ranking.debias(scores, model.predicate_log_frequency, debias)
-            graphs += ranking.rank(batch, scores).graphs(model.vocabulary)
+        given = [sample.given for sample in samples if sample.given is not None]
+        for graph in given:
+            self._check_units(graph)
+        counts = [len(graph.boxes) for graph in given] or [self.net.selection.settings.max_boxes or 0] * len(samples)
+        graphs = []
+        for group in in_order(np.array(counts), len(samples)):  # several only if there are very many pairs
+            parts = [images for index in group if (images := samples[index].images)]
+            images = Images.joined(parts) if parts else None
+            if given:
+                batch = pack(Boxes.of(self.net.vocabulary, [given[index] for index in group]), images)
+            else:
+                assert images is not None
+                batch = without_boxes(images)
+            batch, scores = self.net(to_device(batch, self.runtime.device), debias=debias, tde=tde)
+            graphs += rank(batch, scores).graphs(self.net.vocabulary)
         return [replace(graph, size=sample.size) for graph, sample in zip(graphs, samples, strict=True)]
-
-    def _boxes(self, samples: Sequence[Sample]) -> tuple[Boxes, Tensor | None]:
-        """With the detector's feature maps, if the model shares its backbone."""
-        if given := [sample.given for sample in samples if sample.given is not None]:
-            for graph in given:
-                self._check_units(graph)
-            return Boxes.of(self.model.vocabulary, given), None
-        if isinstance(detector := self.box_finder.detector, Detector):
-            sizes = [sample.size for sample in samples if sample.size]
-            return self.box_finder.in_pixels(_pixels(samples, detector.backbone), sizes)
-        return detector([sample.image for sample in samples if sample.image is not None]), None
 
     def _check_units(self, given: SceneGraph) -> None:
         """Boxes that are fractions of the sides, or belong to another size or rotation, give a senseless graph."""
@@ -170,7 +160,3 @@ def above(graph: SceneGraph, min_score: float) -> SceneGraph:
     assert graph.relation_scores is not None
     kept = graph.triple_scores() >= min_score
     return replace(graph, relations=graph.relations[kept], relation_scores=graph.relation_scores[kept])
-
-
-def _pixels(samples: Sequence[Sample], backbone: Backbone) -> Tensor:
-    return torch.cat([sample.pixels[backbone.settings.size] for sample in samples])

@@ -17,7 +17,7 @@ from sgp.apps.predict.image_arguments import AnyImage, ImageArgument, is_image
 from sgp.apps.predict.pipeline import ImageSize, MinScore, Pipeline, above
 from sgp.errors import SgpError
 from sgp.graph import MAX_BOXES, UNKNOWN, Floats, Ints, SceneGraph, Vocabulary
-from sgp.models.detectors.proposals import DetectorSettings
+from sgp.models.detectors.selection import DetectorSettings
 from sgp.runs.run import Run
 from sgp.runs.runtime import Precision, Runtime
 from sgp.settings import Debias, typed
@@ -40,7 +40,7 @@ class Predictor:
 
     @property
     def vocabulary(self) -> Vocabulary:
-        return self._pipeline.model.vocabulary
+        return self._pipeline.net.vocabulary
 
     def predict(
         self,

@@ -13,16 +13,13 @@ from scipy.sparse import vstack
 from sgp.apps.review import object_discovery
 from sgp.apps.review.noisy_or import NoisyOr
 from sgp.batch import Batch, image_sizes_of, pair_position
-from sgp.data.sampling import in_order
 from sgp.data.store import Store
 from sgp.graph import Floats, Ints, SceneGraph, Task
-from sgp.models.backbones.backbone import Backbone
-from sgp.models.base import Model
 from sgp.models.counts import label_counts
-from sgp.models.inputs import predict
-from sgp.runs.features import SplitInputs
+from sgp.models.network import SceneGraphNet
 from sgp.runs.runtime import Runtime
 from sgp.runs.scoring import map_batches
+from sgp.runs.split_inputs import SplitInputs, check_vocabulary
 
 BATCH_SIZE = 32
 LABEL_BLOCK = 4096  # images whose suggestions are computed at once
@@ -64,16 +61,17 @@ def missing_labels(store: Store, splits: Sequence[str], top: int) -> list[Findin
     return findings
 
 
-def pair_probabilities(inputs: SplitInputs, model: Model) -> Iterator[tuple[int, Floats]]:
+def pair_probabilities(inputs: SplitInputs) -> Iterator[tuple[int, Floats]]:
     """Each image's index with P(predicate | pair) as [P, R], given its annotated boxes and labels."""
 
     def probabilities(batch: Batch) -> Floats:
-        return predict(model, batch).predicates.exp().cpu().numpy()
+        return inputs.net(batch)[1].predicates.exp().cpu().numpy()
 
-    loader = inputs.loader(model)
-    batches = in_order(loader.graphs, BATCH_SIZE)
-    for images, p in map_batches(probabilities, loader.batches, batches, Task.PREDCLS, inputs.runtime, title="review"):
-        yield from zip(images.tolist(), np.split(p, np.cumsum(loader.pair_counts[images])[:-1]), strict=True)
+    check_vocabulary(inputs.net.vocabulary, inputs.store)
+    loader = inputs.loader()
+    for images, p in map_batches(probabilities, loader, Task.PREDCLS, inputs.runtime, BATCH_SIZE, title="review"):
+        counts = loader.box_counts[images]
+        yield from zip(images.tolist(), np.split(p, np.cumsum(counts * (counts - 1))[:-1]), strict=True)
 
 
 def relation_probabilities(relations: Ints, boxes: int, p: Floats) -> tuple[Floats, Floats]:
@@ -93,12 +91,14 @@ def doubt(as_given: Floats, swapped: Floats) -> Floats:
     return (swapped + NEGLIGIBLE) / (as_given + swapped + 2 * NEGLIGIBLE)
 
 
-def relation_findings(store: Store, splits: Sequence[str], model: Model, runtime: Runtime, top: int) -> list[Finding]:
+def relation_findings(
+    store: Store, splits: Sequence[str], net: SceneGraphNet, runtime: Runtime, top: int
+) -> list[Finding]:
     """The `top` annotated relations that the model doubts most, and the `top` that it is surest are missing."""
     doubtful: list[Finding] = []
     missing: list[Finding] = []
     for split in splits:
-        for image, p in pair_probabilities(SplitInputs(store, split, runtime), model):
+        for image, p in pair_probabilities(SplitInputs(net, store, split, runtime)):
             graph = store.split(split)[image]
             doubtful = _best([*doubtful, *_doubtful(graph, p, split, image)], top)
             missing = _best([*missing, *_missing(graph, p, split, image)], top)
@@ -137,16 +137,19 @@ def _relation(
     return Finding(check, split, image, text, float(score), note, (s, o), graph.boxes[[s, o]].tolist())
 
 
-def feature_maps(inputs: SplitInputs, backbone: Backbone, limit: int) -> Iterator[tuple[Floats, Floats]]:
-    """The map [D, H, W] of each of a split's first images, with its boxes as shares of its size."""
+def feature_maps(inputs: SplitInputs, limit: int) -> Iterator[tuple[Floats, Floats]]:
+    """The last map [D, H, W] of each of a split's first images, with its boxes as shares of its size."""
 
-    def maps(batch: Batch) -> Floats:
-        return backbone.maps_of(batch).cpu().numpy()
+    def maps(batch: Batch) -> list[Floats]:
+        """Without the canvas's padding."""
+        assert batch.images is not None
+        found = inputs.net.with_maps(batch).maps[-1].cpu().numpy()
+        cells = np.ceil(batch.images.extent.cpu().numpy() * found.shape[:1:-1]).astype(int)
+        return [each[:, :height, :width] for each, (width, height) in zip(found, cells, strict=True)]
 
-    graphs, runtime = inputs.boxes.graphs, inputs.runtime
-    load, sizes = inputs.image_loader(backbone, cache_maps=len(graphs) <= limit).batches, image_sizes_of(graphs)
-    batches = [images[images < limit] for images in in_order(graphs, runtime.extraction_batch) if images[0] < limit]
-    for images, found in map_batches(maps, load, batches, Task.PREDCLS, runtime, title="regions"):
+    graphs, runtime = inputs.store.split(inputs.split), inputs.runtime
+    loader, sizes = inputs.image_loader() if len(graphs) <= limit else inputs.pixel_loader(), image_sizes_of(graphs)
+    for images, found in map_batches(maps, loader, Task.PREDCLS, runtime, 1, title="regions", images=range(limit)):
         for image, features in zip(images.tolist(), found, strict=True):
             yield features, graphs[image].boxes / np.tile(sizes[image], 2)
 
@@ -160,7 +163,7 @@ class DiscoverySettings:
 
 
 def unannotated_objects(
-    store: Store, splits: Sequence[str], backbone: Backbone, runtime: Runtime, settings: DiscoverySettings, seed: int
+    store: Store, splits: Sequence[str], net: SceneGraphNet, runtime: Runtime, settings: DiscoverySettings, seed: int
 ) -> list[Finding]:
     """The most typical regions of each kind, one from an image. The kind that most images have comes first."""
     sources: list[tuple[str, int]] = []
@@ -168,7 +171,7 @@ def unannotated_objects(
     def images() -> Iterator[tuple[Floats, Floats]]:
         for split in splits:
             if room := settings.images - len(sources):
-                for image, each in enumerate(feature_maps(SplitInputs(store, split, runtime), backbone, room)):
+                for image, each in enumerate(feature_maps(SplitInputs(net, store, split, runtime), room)):
                     sources.append((split, image))
                     yield each
 

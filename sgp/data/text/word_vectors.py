@@ -5,15 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 
+from sgp.data import cache
 from sgp.data.store import Store
 from sgp.data.text import glove
 from sgp.data.text.encoder import encode_names
 from sgp.errors import SgpError, first_few
-from sgp.files import CACHE_ADVICE, atomic, writing
 from sgp.graph import Floats
 from sgp.identity import identity
 
@@ -65,13 +64,10 @@ def word_vectors(store: Store, settings: WordSettings) -> WordVectors:
 
 
 def _cached(path: Path, find: Callable[[], Found]) -> Found:
-    try:
-        with path.open("rb") as cached, np.load(cached) as arrays:
-            return arrays["rows"], arrays["missing"].tolist()
-    except (FileNotFoundError, BadZipFile, EOFError, ValueError):  # absent or damaged
-        rows, missing = find()
-    with writing(path, CACHE_ADVICE), atomic(path) as scratch, scratch.open("wb") as file:
-        np.savez(file, rows=rows, missing=np.array(missing, str))
+    if arrays := cache.read_arrays(path):
+        return arrays["rows"], arrays["missing"].tolist()
+    rows, missing = find()
+    cache.write_arrays(path, {"rows": rows, "missing": np.array(missing, str)})
     return rows, missing
 
 

@@ -1,19 +1,13 @@
-"""A backbone turns images into feature maps, and those into one pooled vector for each box and each union box."""
+"""The first stage: from pixels to feature maps."""
 
-from collections.abc import Sequence
 from typing import Any, Self
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool1d
 
-from sgp.batch import Batch, Features, as_cached
 from sgp.identity import identity
 from sgp.models.backbones.backbone_settings import BackboneSettings
-from sgp.models.backbones.networks import load_network
-from sgp.models.backbones.pooling import pool_boxes
 
 
 class Backbone(nn.Module):
@@ -37,12 +31,8 @@ class Backbone(nn.Module):
 
     def load(self) -> nn.Module:
         if self.network is None:
-            settings = self.settings
-            settings.weights_identity()
-            network = load_network(
-                settings.architecture, settings.location, settings.revision, settings.size, settings.width
-            )
-            self.network = network.eval().requires_grad_(settings.train).to(self.mean)
+            self.settings.weights_identity()
+            self.network = self.settings.load_network().requires_grad_(False).to(self.mean)
         return self.network
 
     def train(self, mode: bool = True) -> Self:
@@ -50,50 +40,23 @@ class Backbone(nn.Module):
         self.training = mode
         return self
 
-    @property
-    def trainable(self) -> bool:
-        return any(weight.requires_grad for weight in self.parameters())
-
     def fingerprint(self) -> str:
         """Of all that decides its feature maps, wherever its weights lie."""
         settings = self.settings
-        shape = settings.architecture, settings.size, settings.width, settings.mean, settings.std
-        return identity(shape, settings.weights_identity(), identity(self.state_dict()), self.bf16)
+        shape = settings.architecture, settings.canvas, settings.widths, settings.mean, settings.std
+        own = settings.arguments, type(self.network) if settings.has_own_weights else None, self.state_dict()
+        return identity(shape, settings.weights_identity(), own, self.bf16)
 
-    def preprocess(self, images: Sequence[Image.Image]) -> Tensor:
-        """Pixels [G, 3, H, W] in uint8, from RGB images of any size."""
-        size = self.settings.size
-        pixels = np.empty((len(images), 3, size, size), np.uint8)
-        for resized, image in zip(pixels, images, strict=True):
-            resized[:] = np.asarray(image.resize((size, size), Image.Resampling.BILINEAR)).transpose(2, 0, 1)
-        return torch.from_numpy(pixels)
-
-    def feature_map(self, pixels: Tensor | None) -> Tensor:
-        """[G, D, h, w] from the pixels that `preprocess` gives."""
-        assert pixels is not None
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        """Maps [G, D, h, w], the finest first, from pixels [G, 3, H, W] in uint8."""
+        if not len(pixels):  # a process may get none of a batch's images, which not every network accepts
+            return tuple(each[:0] for each in self(pixels.new_zeros(1, *pixels.shape[1:])))
         with torch.autocast(pixels.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
-            maps = self.load()((pixels - self.mean) / self.std).to(self.mean.dtype)
-        if maps.shape[1] != self.settings.width:
-            cells = adaptive_avg_pool1d(maps.flatten(2).transpose(1, 2), self.settings.width)
-            maps = cells.transpose(1, 2).unflatten(2, maps.shape[2:])
-        return maps if maps.requires_grad else as_cached(maps)
-
-    def maps_of(self, batch: Batch) -> Tensor:
-        """[G, D, h, w] the batch's feature maps, computed from its pixels if it has none."""
-        return self.feature_map(batch.pixels) if batch.maps is None else batch.maps
-
-    def forward(self, batch: Batch) -> Features:
-        maps = self.maps_of(batch)
-        packing, boxes = batch.packing, batch.unit_boxes
-        once, union_of_pair = packing.unordered_pairs()
-        first, second = boxes[packing.subject[once]], boxes[packing.object[once]]
-        unions = torch.cat([first.minimum(second)[:, :2], first.maximum(second)[:, 2:]], dim=1)
-        with torch.autocast(maps.device.type, enabled=False):
-            of_boxes = pool_boxes(maps, boxes, packing.node_counts)
-            of_unions = pool_boxes(maps, unions, [count * (count - 1) // 2 for count in packing.node_counts])
-        if not maps.requires_grad:
-            of_boxes, of_unions = as_cached(of_boxes), as_cached(of_unions)
-        return Features(of_boxes, of_unions[union_of_pair])
+            *finer, last = (each.to(self.mean.dtype) for each in self.load()((pixels - self.mean) / self.std))
+        if last.shape[1] != self.settings.width:
+            cells = adaptive_avg_pool1d(last.flatten(2).transpose(1, 2), self.settings.width)
+            last = cells.transpose(1, 2).unflatten(2, last.shape[2:])
+        return *finer, last
 
 
 def _leave_out_network(backbone: Backbone, state: dict[str, Tensor], prefix: str, *_: Any) -> None:

@@ -1,33 +1,29 @@
-"""The networks behind the backbones: normalised pixels [G, 3, H, W] to a feature map [G, D, h, w]."""
+"""The networks behind the backbones: from normalised pixels [G, 3, H, W] to feature maps [G, D, h, w]."""
 
 import inspect
 import math
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from torch import Tensor, nn
 
 from sgp.data import hub
 from sgp.errors import SgpError
 
-# "dinov2" and "resnet" are released names for "transformers".
-Architecture = Literal["transformers", "timm", "owlvit", "vgg16", "tiny", "dinov2", "resnet"]
+
+class Network(nn.Module):
+    """A backbone of your own takes `(*, settings...)`, and gets pixels from 0 to 1, which it normalises itself."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def forward(self, pixels: Tensor) -> Sequence[Tensor]:
+        """The finest map first. Each spans the whole input; sgp measures their strides and widths."""
+        raise NotImplementedError
 
 
-def load_network(
-    architecture: Architecture, source: str | None, revision: str | None, size: int, width: int
-) -> nn.Module:
-    if architecture == "tiny":
-        return tiny(width)
-    assert source is not None
-    with hub.loading(source):
-        if architecture == "timm":
-            return TimmNetwork(source, revision, size).eval()
-        network = {"owlvit": OwlNetwork, "vgg16": vgg16}.get(architecture, TransformersNetwork)
-        return network(source, revision).eval()
-
-
-class TransformersNetwork(nn.Module):
+class TransformersNetwork(Network):
     """Any vision model that `AutoModel` loads. Of an image-text model, the vision tower."""
 
     def __init__(self, source: str, revision: str | None) -> None:
@@ -39,27 +35,37 @@ class TransformersNetwork(nn.Module):
             raise SgpError(f"{source} is a {model.config.model_type} model, which does not read images")
         self.options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in accepted else {}
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        return as_map(self.model(pixel_values=pixels, **self.options).last_hidden_state)
+    def forward(self, pixels: Tensor) -> Sequence[Tensor]:
+        return [as_map(self.model(pixel_values=pixels, **self.options).last_hidden_state, pixels)]
 
 
-class TimmNetwork(nn.Module):
-    def __init__(self, source: str, revision: str | None, size: int) -> None:
+class TimmNetwork(Network):
+    """Its last map; or with `strides`, its maps at those strides, and none of the layers after them."""
+
+    def __init__(self, source: str, revision: str | None, size: int, strides: Sequence[int]) -> None:
         import timm
 
         super().__init__()
         name = f"local-dir:{source}" if Path(source).is_dir() else f"hf-hub:{source}@{revision}"
         is_fixed = hub.read_json(source, "config.json", revision).get("pretrained_cfg", {}).get("fixed_input_size")
         options: dict[str, Any] = {"img_size": size} if is_fixed else {}
-        self.model: Any = timm.create_model(name, pretrained=True, num_classes=0, **options)
+        model: Any = timm.create_model(name, pretrained=True, num_classes=0, **options)
+        self.has_strides = bool(strides)
+        if strides:
+            levels = {level["reduction"]: index for index, level in enumerate(model.feature_info)}
+            if not set(strides) <= levels.keys():
+                raise SgpError(f"backbone.strides={list(strides)}, but {source} has maps at {list(levels)}")
+            indices = [levels[stride] for stride in sorted(strides)]
+            model = timm.create_model(name, pretrained=True, features_only=True, out_indices=indices, **options)
+        self.model = model
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        output = self.model.forward_features(pixels)
-        channels_last = output.ndim == 4 and output.shape[1] == output.shape[2] != output.shape[3]
-        return output.permute(0, 3, 1, 2) if channels_last else as_map(output)
+    def forward(self, pixels: Tensor) -> Sequence[Tensor]:
+        outputs = self.model(pixels) if self.has_strides else [self.model.forward_features(pixels)]
+        channels_last = str(getattr(self.model, "output_fmt", "")).endswith("NHWC")
+        return [each.permute(0, 3, 1, 2) if channels_last else as_map(each, pixels) for each in outputs]
 
 
-class OwlNetwork(nn.Module):
+class OwlNetwork(Network):
     """The tokens that the heads of OWL-ViT and OWLv2 read: each patch times the class token, normalised."""
 
     def __init__(self, source: str, revision: str | None) -> None:
@@ -67,16 +73,23 @@ class OwlNetwork(nn.Module):
         detector = hub.load_pretrained("AutoModelForZeroShotObjectDetection", source, revision)
         self.model, self.layer_norm = getattr(detector, detector.config.model_type).vision_model, detector.layer_norm
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        resized = pixels.shape[-1] != self.model.config.image_size
+    def forward(self, pixels: Tensor) -> Sequence[Tensor]:
+        resized = set(pixels.shape[2:]) != {self.model.config.image_size}
         tokens = self.model.post_layernorm(self.model(pixels, interpolate_pos_encoding=resized).last_hidden_state)
-        return as_map(self.layer_norm(tokens[:, 1:] * tokens[:, :1]))
+        return [as_map(self.layer_norm(tokens[:, 1:] * tokens[:, :1]), pixels)]
 
 
-def as_map(output: Tensor) -> Tensor:
+class Layers(nn.Sequential, Network):
+    def forward(self, pixels: Tensor) -> Sequence[Tensor]:
+        return [super().forward(pixels)]
+
+
+def as_map(output: Tensor, pixels: Tensor) -> Tensor:
     """[G, D, h, w] from itself, or from tokens [G, *, D] that end in a square of patches."""
     if output.ndim == 4:
         return output
+    if pixels.shape[2] != pixels.shape[3]:
+        raise SgpError("a backbone that gives tokens needs a square canvas: leave backbone.aspect at 1")
     side = math.isqrt(output.shape[1])
     return output[:, -(side**2) :].transpose(1, 2).unflatten(2, (side, side))
 
@@ -94,22 +107,22 @@ def timm_hub_id(name: str) -> str:
     return config.hf_hub_id
 
 
-def vgg16(source: str, revision: str | None) -> nn.Module:
+def vgg16(source: str, revision: str | None) -> Network:
     """VGG-16's convolutions without the last pooling, as in the paper, from weights under torchvision's names."""
     from safetensors import safe_open
     from torchvision.models import vgg
 
-    layers = vgg.make_layers(vgg.cfgs["D"][:-1])
+    layers = Layers(*vgg.make_layers(vgg.cfgs["D"][:-1]))
     with safe_open(hub.file(source, "model.safetensors", revision), "pt") as file:
         layers.load_state_dict({name: file.get_tensor(f"features.{name}") for name in layers.state_dict()})
     return layers
 
 
-def tiny(width: int) -> nn.Module:
+def tiny(width: int) -> Network:
     """Three convolutions. Each output sees 17 pixels square, and nothing is normalised over the image."""
     if width < 4:
         raise SgpError(f"backbone.width={width}: the tiny backbone needs 4 or more")
-    layers = nn.Sequential(
+    layers = Layers(
         *(nn.Conv2d(3, width // 4, 5, stride=2, padding=2), nn.ReLU()),
         *(nn.Conv2d(width // 4, width // 2, 3, stride=2, padding=1), nn.ReLU()),
         *(nn.Conv2d(width // 2, width, 3, padding=1), nn.ReLU()),

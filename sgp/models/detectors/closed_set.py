@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor, nn
 
 from sgp.data import hub
 from sgp.data.boxes import Boxes
 from sgp.errors import SgpError
 from sgp.graph import UNKNOWN, SceneGraph, Vocabulary
-from sgp.models.detectors.proposals import MAX_SIDE, DetectorSettings, select_boxes
+from sgp.models.detectors.selection import DetectorSettings, select_boxes
 
 log = logging.getLogger(__name__)
 
@@ -50,17 +51,16 @@ OTHER_NAMES = {
 }
 
 
-class ClosedSetDetector:
+class ClosedSetDetector(nn.Module):
     """With `labels_boxes`, a box takes the label that best fits its class; otherwise the run chooses one."""
 
-    def __init__(
-        self, settings: DetectorSettings, vocabulary: Vocabulary, device: torch.device, *, labels_boxes: bool
-    ) -> None:
+    def __init__(self, settings: DetectorSettings, vocabulary: Vocabulary, *, labels_boxes: bool) -> None:
         from transformers import AutoImageProcessor
 
+        super().__init__()
         assert settings.source is not None
-        self.settings, self.vocabulary, self.device, self.labels_boxes = settings, vocabulary, device, labels_boxes
-        self.network = hub.load_pretrained("AutoModelForObjectDetection", settings.source, settings.revision).to(device)
+        self.settings, self.vocabulary, self.labels_boxes = settings, vocabulary, labels_boxes
+        self.network = hub.load_pretrained("AutoModelForObjectDetection", settings.source, settings.revision)
         with hub.loading(settings.source):
             self.processor = AutoImageProcessor.from_pretrained(
                 settings.source, revision=settings.revision, trust_remote_code=False
@@ -78,29 +78,31 @@ class ClosedSetDetector:
         if not self.shares_names:
             log.warning("No class of %s is a label of this run, so only its boxes are used", settings.source)
 
-    def __call__(self, images: Sequence[Image.Image]) -> Boxes:
-        return Boxes.joined([self._detect(image) for image in images])
+    def forward(self, images: Sequence[Image.Image], sizes: Tensor) -> Boxes:
+        """The boxes are measured in `sizes` [G, 2], as the images may have been reduced."""
+        return Boxes.joined([self._detect(*each) for each in zip(images, sizes.int().tolist(), strict=True)])
 
     @torch.no_grad()
-    def _detect(self, image: Image.Image) -> Boxes:
+    def _detect(self, image: Image.Image, size: tuple[int, int]) -> Boxes:
         """One image at a time, since padding a batch would change this kind of detector's output."""
         inputs = self.processor(images=_manageable(image), return_tensors="pt", **self._resizing())
-        output = self.network(**inputs.to(self.device))
-        found = self.processor.post_process_object_detection(output, threshold=0, target_sizes=[image.size[::-1]])[0]
+        output = self.network(**inputs.to(self.network.device))
+        found = self.processor.post_process_object_detection(output, threshold=0, target_sizes=[size[::-1]])[0]
         boxes, scores, classes = (found[key].cpu() for key in ("boxes", "scores", "labels"))
         fitting = [self.fitting_labels[number] for number in classes.tolist()]
         if self.shares_names:  # a thing that the run has no name for is left out
             scores = scores * torch.tensor([bool(labels) for labels in fitting])
 
         threshold = THRESHOLD if self.settings.threshold is None else self.settings.threshold
-        size = boxes.new_tensor(image.size)
-        rows, boxes = select_boxes(boxes, scores, classes, size, threshold, self.settings, per_label=False)
+        rows, boxes = select_boxes(
+            boxes, scores, classes, torch.tensor(size), threshold, self.settings, per_label=False
+        )
         labels, logits = np.full(len(rows), UNKNOWN), np.zeros((len(rows), len(self.vocabulary.labels)), np.float32)
         for index, row in enumerate(rows.tolist()):
             logits[index, fitting[row]] = EVIDENCE
             labels[index] = fitting[row][0] if self.labels_boxes else UNKNOWN
         nothing = np.empty((0, 3), np.int64)
-        graph = SceneGraph(self.vocabulary, boxes.numpy(), labels, nothing, scores[rows].numpy(), size=image.size)
+        graph = SceneGraph(self.vocabulary, boxes.numpy(), labels, nothing, scores[rows].numpy(), size=size)
         return Boxes.of(self.vocabulary, [graph], logits if self.shares_names else None)
 
     def _resizing(self) -> dict[str, dict[str, int]]:
@@ -113,6 +115,5 @@ class ClosedSetDetector:
 
 def _manageable(image: Image.Image) -> Image.Image:
     """A detector gives its boxes as fractions of each side, so resizing does not move them."""
-    scale = min(MAX_SIDE / max(image.size), 1)
-    width, height = (max(round(scale * max(side, max(image.size) / MAX_ASPECT)), 4) for side in image.size)
+    width, height = (max(round(max(side, max(image.size) / MAX_ASPECT)), 4) for side in image.size)
     return image.resize((width, height), Image.Resampling.BILINEAR)

@@ -17,13 +17,6 @@ def containment(first: Tensor, second: Tensor) -> Tensor:
     return _intersection_and_union(first, second)[0] / (smaller + TINY)
 
 
-def generalized_iou(first: Tensor, second: Tensor) -> Tensor:
-    """GIoU (Rezatofighi et al., 2019): IoU less the share of the enclosing box that neither box covers."""
-    intersection, union = _intersection_and_union(first, second)
-    enclosing = _area(first[..., :2].minimum(second[..., :2]), first[..., 2:].maximum(second[..., 2:])) + TINY
-    return intersection / union - (enclosing - union) / enclosing
-
-
 def _intersection_and_union(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     intersection = _area(first[..., :2].maximum(second[..., :2]), first[..., 2:].minimum(second[..., 2:]))
     areas = _area(first[..., :2], first[..., 2:]) + _area(second[..., :2], second[..., 2:])

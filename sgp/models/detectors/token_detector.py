@@ -8,6 +8,7 @@ before any training. With another backbone, a few convolutions come first, and e
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -15,19 +16,15 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import elu, normalize
 
-from sgp.batch import Batch, Scores, Targets, log_probabilities
+from sgp.batch import Batch, Candidates, TrueBoxes, log_probabilities
 from sgp.data import hub
 from sgp.data.text.word_vectors import WordVectors
-from sgp.errors import SgpError
 from sgp.graph import Graphs
-from sgp.models.backbones.backbone import Backbone
-from sgp.models.base import Model, Parts
-from sgp.models.detectors.overlap import iou
-from sgp.models.detectors.set_loss import CLASS_WEIGHT, box_losses, focal_losses, hungarian_matching
+from sgp.models.base import Parts
+from sgp.models.detectors.base import Detector, mean_by_overlap
+from sgp.models.detectors.set_loss import box_losses, class_losses, hungarian_matching
 
 PROMPT = "a photo of a {}"
-# A token's weight in a given box is its IoU with that box and its score, to these powers.
-OVERLAP_POWER, SCORE_POWER = 6, 1
 
 
 class Neck(nn.Module):
@@ -50,18 +47,14 @@ class Neck(nn.Module):
         return self.output_norm(tokens + self.up(hidden.relu().permute(0, 2, 3, 1)))
 
 
-class Detector(Model):
-    """Given boxes, it labels them. It knows nothing of relations, and gives every pair the training frequencies."""
-
-    builds_on = "backbone"
-
+class TokenDetector(Detector):
     def __init__(
         self, parts: Parts, *, width: PositiveInt = 128, layers: NonNegativeInt = 3, matches: PositiveInt = 1
     ) -> None:
         super().__init__(parts)
-        if parts.backbone is None:
-            raise SgpError("model=detector needs a backbone")
-        feature_dim, text_width = parts.feature_dim, parts.backbone.settings.text_width
+        assert parts.backbone is not None
+        self.backbone_settings = parts.backbone.settings
+        feature_dim, text_width = parts.map_widths[-1], self.backbone_settings.text_width
         self.matches = matches
         self.neck = None if text_width else Neck(feature_dim, width, layers)
         hidden = feature_dim if text_width else width
@@ -75,18 +68,12 @@ class Detector(Model):
         if not text_width:
             self._start_from_nothing()
 
-    @property
-    def backbone(self) -> Backbone:
-        assert self.own_backbone is not None
-        return self.own_backbone
+    def forward(self, maps: Sequence[Tensor]) -> Candidates:
+        tokens, cells = self.tokens(maps[-1])
+        return Candidates(self.boxes(tokens, cells), self.class_logits(tokens), tokens)
 
-    @property
-    def detector(self) -> "Detector":
-        return self
-
-    def tokens(self, maps: Tensor | None) -> tuple[Tensor, Tensor]:
+    def tokens(self, maps: Tensor) -> tuple[Tensor, Tensor]:
         """Tokens [G, K, D], and each one's cell [K, 4] as the logits of its centre and size."""
-        assert maps is not None
         rows, columns = maps.shape[2:]
         y, x = (torch.arange(1, side + 1, device=maps.device, dtype=maps.dtype) / side for side in (rows, columns))
         y, x = (grid.flatten() for grid in torch.meshgrid(y, x, indexing="ij"))
@@ -106,45 +93,21 @@ class Detector(Model):
         centre, size = (self.box_head(tokens) + cells).sigmoid().split(2, dim=-1)
         return torch.cat([centre - size / 2, centre + size / 2], dim=-1)
 
-    def candidates(self, maps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each token's box [G, K, 4], best label [G, K] and that label's probability [G, K]."""
-        tokens, cells = self.tokens(maps)
-        logits, labels = self.class_logits(tokens).max(-1)
-        return self.boxes(tokens, cells), labels, logits.sigmoid()
+    def read_boxes(self, candidates: Candidates, batch: Batch) -> tuple[Tensor, Tensor | None]:
+        assert candidates.tokens is not None
+        tokens = mean_by_overlap(candidates.tokens, candidates, batch)
+        return log_probabilities(self.class_logits(tokens)), tokens
 
-    def box_tokens(self, batch: Batch) -> Tensor:
-        """[N, D] for each of the batch's boxes, the mean of the tokens that detect it."""
-        tokens, cells = self.tokens(batch.maps)
-        boxes, log_scores = self.boxes(tokens, cells), nn.functional.logsigmoid(self.class_logits(tokens).amax(-1))
-        image = batch.packing.node_graph
-        log_overlap = iou(batch.unit_boxes[:, None], boxes[image]).clamp(min=1e-4).log()  # [N, K]
-        weights = (OVERLAP_POWER * log_overlap + SCORE_POWER * log_scores[image]).softmax(1)
-        means = [own @ of_image for own, of_image in zip(weights.split(batch.packing.node_counts), tokens, strict=True)]
-        return torch.cat(means) if means else tokens.flatten(0, 1)
-
-    def label_logits(self, box_tokens: Tensor) -> Tensor:
-        """[N, C] log-probabilities of the label, given that the box has one."""
-        return log_probabilities(self.class_logits(box_tokens))
-
-    def forward(self, batch: Batch) -> Scores:
-        predicates = self.predicate_log_frequency.log_softmax(0).expand(len(batch.packing.subject), -1)
-        return Scores(batch.entity_scores(self.class_logits(self.box_tokens(batch))), predicates)
-
-    def loss(self, batch: Batch, targets: Targets) -> dict[str, Tensor]:
-        """The batch's annotated boxes are the truth. The box head needs gradients only at the matched tokens."""
-        true_labels, true_boxes = batch.with_labels(targets.labels).labels, batch.unit_boxes
-        tokens, cells = self.tokens(batch.maps)
+    def loss(self, maps: Sequence[Tensor], truth: TrueBoxes) -> dict[str, Tensor]:
+        """DETR's set-prediction loss. The box head needs gradients only at the matched tokens."""
+        tokens, cells = self.tokens(maps[-1])
         logits = self.class_logits(tokens).float()
         with torch.no_grad():
-            boxes = self.boxes(tokens, cells)
-        counts = batch.packing.node_counts
-        token, truth = hungarian_matching(logits, boxes, true_labels, true_boxes, counts, self.matches)
-
-        present, absent = focal_losses(logits.flatten(0, 1))
-        classes = absent.sum() + (present - absent)[token, true_labels[truth]].sum()
-        l1, giou = box_losses(self.boxes(tokens.flatten(0, 1)[token], cells[token % len(cells)]), true_boxes[truth])
-        terms = {"classes": CLASS_WEIGHT * classes, "l1": l1.sum(), "giou": giou.sum()}
-        return {name: value / self.matches for name, value in terms.items()}
+            token, row = hungarian_matching(Candidates(self.boxes(tokens, cells), logits), truth, self.matches)
+        present = torch.zeros_like(logits.flatten(0, 1)).index_put_((token, truth.labels[row]), logits.new_ones(()))
+        l1, giou = box_losses(self.boxes(tokens.flatten(0, 1)[token], cells[token % len(cells)]), truth.boxes[row])
+        terms = {"classes": class_losses(logits.flatten(0, 1), present), "l1": l1, "giou": giou}
+        return {name: values.sum() / self.matches for name, values in terms.items()}
 
     def learning_rate_factors(self) -> dict[str, float]:
         """Pretrained heads move slowly. A class's bias has far to go, whatever the start."""
@@ -152,7 +115,6 @@ class Detector(Model):
         return {"class_bias": 10.0} | (pretrained if self.neck is None else {})
 
     def prepare(self, train: Graphs, words: WordVectors | None) -> None:
-        super().prepare(train, words)
         if self.neck is None:
             self.load_pretrained_heads()
 
@@ -161,7 +123,7 @@ class Detector(Model):
         """Those of the open-vocabulary detector behind the backbone, prompted with each label's name."""
         from transformers import AutoTokenizer
 
-        source, revision = str(self.backbone.settings.source), self.backbone.settings.revision
+        source, revision = str(self.backbone_settings.location), self.backbone_settings.revision
         pretrained = hub.load_pretrained("AutoModelForZeroShotObjectDetection", source, revision)
         classes, boxes = pretrained.class_head, pretrained.box_head
         ours: list[Any] = [self.class_projection, self.logit_shift, self.logit_scale, *self.box_head[::2]]

@@ -13,8 +13,6 @@ from sgp.models.layers.frequency_bias import FrequencyBias
 from sgp.models.layers.geometry import BOX_GEOMETRY, PAIR_GEOMETRY, box_geometry, pair_geometry
 from sgp.models.layers.pair_linear import PairLinear
 
-DETECTOR_SHARE = 0.85  # of a label's logit; a detector that starts from the label names is better than a new head
-
 
 class NoContext(nn.Module):
     """The trivial context layer. Others extend each z_i, to `width`, with what the rest of its graph says."""
@@ -38,7 +36,7 @@ def with_detector_evidence(batch: Batch, logits: Tensor) -> Tensor:
     was trained beside it would learn nothing.
     """
     if batch.label_logits is not None:
-        logits = logits.to(batch.label_logits.dtype).lerp(batch.label_logits, DETECTOR_SHARE)
+        logits = logits.to(batch.label_logits.dtype).lerp(batch.label_logits, batch.detector_share)
     return logits if batch.label_bias is None else logits + batch.label_bias
 
 
@@ -145,8 +143,11 @@ class RelationHead(nn.Module):
             parts.vocabulary, self.context.width, self.pair_encoder.width, width, dropout, prior_weight, prior_smoothing
         )
 
-    def forward(self, batch: Batch, labels: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Log-probabilities [P, R] if the boxes had these labels [N], and the context layer's attention [P]."""
-        z_i, z_ij = self.box_encoder(batch, labels), self.pair_encoder(batch)
+    def forward(self, batch: Batch, labels: Tensor, z_ij: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+        """Log-probabilities [P, R] if the boxes had these labels [N], and the context layer's attention [P].
+
+        `z_ij` is the pair encoder's output, if the caller has it already.
+        """
+        z_i, z_ij = self.box_encoder(batch, labels), self.pair_encoder(batch) if z_ij is None else z_ij
         z_i, attention = self.context(z_i, z_ij, batch.packing)
         return self.classifier(z_i, z_ij, labels, batch.packing), attention

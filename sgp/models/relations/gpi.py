@@ -33,26 +33,29 @@ class SceneGraphPredictor(Model):
         layers: PositiveInt,
         steps: PositiveInt,
         dropout: Fraction,
-        centre_words: bool = False,
     ) -> None:
         super().__init__(parts)
-        self.steps, self.centre_words = steps, centre_words
+        self.steps = steps
         self.register_buffer("label_words", torch.zeros(self.num_labels, parts.word_width))
         self.register_buffer("predicate_words", torch.zeros(self.num_predicates, parts.word_width))
         node_width = self.num_labels + SPATIAL_FEATURES + parts.word_width
         edge_width = self.num_predicates + parts.word_width
 
-        self.gpi = GPILayer(node_width, edge_width, width, attention)
+        self.gpi = self.gpi_layer(node_width, edge_width, width, attention)
         self.rho_entity_input = nn.Linear(node_width + 2 * width, width)
         self.rho_entity = rho(width, layers, dropout, outputs=2 * self.num_labels)  # logits, then a gate for each
         self.rho_relation_input = PairLinear(2 * width, edge_width, width, width)
         self.rho_relation = rho(width, layers, dropout, outputs=self.num_predicates + 1)  # logits, then one gate
 
+    def gpi_layer(self, node_width: int, edge_width: int, width: int, attention: Attention) -> GPILayer:
+        """Override it to give the layer a phi or an alpha of your own."""
+        return GPILayer(node_width, edge_width, width, attention)
+
     def prepare(self, train: Graphs, words: WordVectors | None) -> None:
         super().prepare(train, words)
         if words is not None:
             for table, vectors in (self.label_words, words.labels), (self.predicate_words, words.predicates):
-                table.copy_(centred(torch.from_numpy(vectors)) if self.centre_words else torch.from_numpy(vectors))
+                table.copy_(centred(torch.from_numpy(vectors)))
 
     def forward(self, batch: Batch) -> Scores:
         assert batch.baseline is not None
@@ -105,7 +108,10 @@ class SceneGraphPredictor(Model):
 
 
 def centred(vectors: Tensor) -> Tensor:
-    """Word vectors [*, W] minus their mean, at length 1 again. A row of zeros, which means no vector, stays zero."""
+    """Word vectors [*, W] minus their mean, at length 1 again. A row of zeros, which means no vector, stays zero.
+
+    The mean says nothing about a class, and with it training can stall.
+    """
     has_vector = vectors.any(1, keepdim=True)
     return normalize(vectors - vectors.sum(0) / has_vector.sum().clamp(min=1), dim=1) * has_vector
 

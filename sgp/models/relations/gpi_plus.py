@@ -62,7 +62,7 @@ class GPIPlus(Model):
         settings = width, label_width, dropout, feature_dropout, prior_weight, prior_smoothing, context
         self.entity_head = EntityHead(parts, 2 * width, dropout, feature_dropout, context)
         self.relation_head = RelationHead(parts, *settings) if parts.feature_dim or not layout else None
-        self.layout_head = RelationHead(replace(parts, baseline=None), *settings) if layout else None
+        self.layout_head = RelationHead(replace(parts, feature_dim=0), *settings) if layout else None
         self.layout_rate = layout_rate
 
     def forward(self, batch: Batch) -> Scores:

@@ -1,4 +1,0 @@
-# @package _global_
-# Ours; it has no published figures.
-defaults:
-  - override /model: gpi_plus

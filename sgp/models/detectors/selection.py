@@ -1,0 +1,120 @@
+"""From a detector's raw candidates to the boxes that a relation model is given."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Annotated, Self
+
+import numpy as np
+import torch
+from pydantic import ConfigDict, Field, with_config
+from torch import Tensor
+
+from sgp.batch import Images
+from sgp.data.boxes import Boxes
+from sgp.data.examples import WHOLE_SIDE
+from sgp.errors import SgpError
+from sgp.graph import MAX_BOXES, UNKNOWN, Ints, SceneGraph, Vocabulary
+from sgp.models.detectors.overlap import containment
+from sgp.settings import Fraction
+
+# A box's score is its label's probability to this power. A triple multiplies two of them, and would otherwise be
+# ranked by its boxes more than by its predicate.
+SCORE_POWER = 0.75
+NESTED = 0.85  # the share of the smaller box that lies in the larger
+
+
+@with_config(ConfigDict(extra="forbid"))
+@dataclass(frozen=True)
+class DetectorSettings:
+    """`configs/detector.yaml` explains each of these, and has the same defaults. None leaves a setting open."""
+
+    source: str | None = None
+    revision: str | None = None
+    size: Annotated[int, Field(ge=32, le=WHOLE_SIDE)] | None = 480
+    threshold: Fraction | None = None
+    overlap: Annotated[float, Field(gt=0, le=1)] | None = None
+    max_boxes: Annotated[int, Field(ge=1, le=MAX_BOXES)] | None = None
+    relabel: bool | None = None
+
+    def with_defaults(self, other: "DetectorSettings") -> Self:
+        """These settings, with those of `other` wherever they are open."""
+        return replace(
+            self, **{key: value for key, value in asdict(other).items() if key != "size" and getattr(self, key) is None}
+        )
+
+
+DEFAULTS = DetectorSettings(overlap=0.5, max_boxes=30)
+
+
+def usual_max_boxes(box_counts: Ints) -> int:
+    """The default of `max_boxes`: a fifth more than 99% of the training images have, and at least 30."""
+    return int(np.clip(np.ceil(1.2 * np.percentile(box_counts, 99)), DEFAULTS.max_boxes, MAX_BOXES))
+
+
+class Selection:
+    """Chooses among a detector's candidates. A thing that `vocabulary` has no name for is left out."""
+
+    def __init__(self, settings: DetectorSettings, vocabulary: Vocabulary, detected: Vocabulary) -> None:
+        self.settings, self.vocabulary = settings.with_defaults(DEFAULTS), vocabulary
+        self.label_of_class = torch.tensor([vocabulary.label_index.get(name, UNKNOWN) for name in detected.labels])
+        if (self.label_of_class == UNKNOWN).all():
+            raise SgpError(f"no label of the detector {settings.source} is a label of this run")
+
+    def boxes(self, images: Images) -> Boxes:
+        """On the host, for images that have their candidates."""
+        graphs, nothing = [], np.empty((0, 3), np.int64)
+        for of_image in zip(*(each.cpu() for each in best_labels(images)), strict=True):
+            boxes, labels, scores = (each.numpy() for each in self.select(*of_image))
+            graphs.append(SceneGraph(self.vocabulary, boxes, labels, nothing, scores, size=of_image[-1].int().tolist()))
+        return Boxes.of(self.vocabulary, graphs)
+
+    def select(self, boxes: Tensor, classes: Tensor, probabilities: Tensor, size: Tensor) -> tuple[Tensor, ...]:
+        """Boxes [N, 4], labels [N] and scores [N], from one image's rows of `best_labels`."""
+        labels, settings = self.label_of_class[classes], self.settings
+        scores = probabilities**SCORE_POWER * (labels != UNKNOWN)
+        # If the model labels the boxes anew, two labels for one object would become two equal boxes.
+        per_label = not settings.relabel
+        rows, boxes = select_boxes(boxes, scores, labels, size, settings.threshold or 0, settings, per_label=per_label)
+        return boxes, labels[rows] if per_label else torch.full_like(rows, UNKNOWN), scores[rows]
+
+
+def best_labels(images: Images) -> tuple[Tensor, ...]:
+    """Each candidate's box in pixels [G, K, 4], best class [G, K] and its probability [G, K]; and the sizes [G, 2]."""
+    assert images.candidates is not None
+    logits, classes = images.candidates.logits.float().max(-1)
+    boxes = images.candidates.boxes.float() * (images.sizes / images.extent).repeat(1, 2)[:, None]
+    return boxes, classes, logits.sigmoid(), images.sizes
+
+
+def select_boxes(
+    boxes: Tensor,
+    scores: Tensor,
+    labels: Tensor,
+    size: Tensor,
+    threshold: float,
+    settings: DetectorSettings,
+    *,
+    per_label: bool,
+) -> tuple[Tensor, Tensor]:
+    """The rows to keep of candidates [K, 4] in pixels, best first, and their boxes clipped to an image of `size` [2].
+
+    With `per_label`, a box suppresses only those of its own label [K], or a shirt would suppress its wearer.
+    Nothing here branches on a tensor's values, so that `sgp export` can trace it.
+    """
+    from torchvision.ops import nms  # slow to import
+
+    boxes = boxes.clamp(min=0).minimum(size.repeat(2))
+    valid = (boxes[:, 2:] > boxes[:, :2]).all(1) & (scores > threshold)
+    groups = labels * per_label
+    apart = boxes / size.repeat(2) + torch.stack([groups // 64, groups % 64], 1).repeat(1, 2)  # a unit square a group
+    rows = nms(apart, torch.where(valid, scores, -1), settings.overlap)
+    rows = rows[valid[rows]][: 3 * (settings.max_boxes or 0) + 10]
+    if settings.overlap != 1:
+        rows = rows[~_nested_with_a_better_box(boxes[rows], labels[rows])]
+    return rows[: settings.max_boxes], boxes[rows[: settings.max_boxes]]
+
+
+def _nested_with_a_better_box(boxes: Tensor, labels: Tensor) -> Tensor:
+    """[K] whether a box is a part of a better one with its label, or a group that holds one."""
+    rank = torch.ones_like(labels).cumsum(0)
+    nested = (containment(boxes[:, None], boxes[None]) > NESTED) & (labels[:, None] == labels[None])
+    return (nested & (rank[None] < rank[:, None])).sum(1) > 0
