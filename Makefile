@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: help demo photos test lint preprocess reproduce benchmark
+.PHONY: help demo photos test test-quick lint preprocess reproduce benchmark
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -23,6 +23,9 @@ photos: $(READY) ## Scene graphs for the photographs in IMAGES=DIR, with no data
 
 test: $(READY) ## Run the tests
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+test-quick: $(READY) ## Run the tests that take next to no time, in under a minute
+	$(BIN)/pytest -m quick $(ARGS)
 
 lint: $(READY) ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .
