@@ -5,6 +5,9 @@ defaults:
 
 data:
   test: null  # a share, such as 0.2: cut a test split where the source has none
+  limit: null  # at most this many images in each split, to try a pipeline
+  splits_from: null  # an earlier store, whose images keep their splits; by default the one that is replaced
+  published: null  # whether the source's splits stay as they are, copies and all; by default, for a benchmark's format
   force: false  # go on even if most boxes must be clipped or most relations dropped
 
 report: true  # write NAME.report.html beside the store
@@ -23,6 +26,7 @@ hydra:
         data.images=DIR     the images, if they are not in data.root
         data.store=FILE.h5  where to write; by default data/FORMAT.h5
         data.test=0.2       cut this share of the images for test, if the data has no test split
+        data.limit=N        keep at most N images in each split, to try a pipeline
         data.force=true     go on even if most boxes must be clipped, or most relations dropped
         seed=0              for the splits that are cut at random
         report=false        leave out NAME.report.html, which shows samples of the data

@@ -4,9 +4,7 @@ import glob
 import hashlib
 import io
 import json
-import mmap
 import os
-import struct
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -31,7 +29,6 @@ SPLITS = ("train", "val", "test")
 TEXT_COLUMNS = ("image_ids", "files")
 NUMBER_COLUMNS = ("sizes", "box_starts", "boxes", "labels", "relation_starts", "relations")
 CAPTIONS_PER_BLOCK = 50_000
-HEAP_SIGNATURE = b"GCOL\x01\0\0\0"  # begins each of HDF5's global heaps, which hold the strings
 DAMAGE = (OSError, KeyError, RuntimeError, TypeError, ValueError)  # what h5py and json raise for a damaged file
 
 AnyPath = str | os.PathLike[str]
@@ -69,7 +66,7 @@ class Store:
         if not path.is_file():
             raise SgpError(f"there is no store at {path}: write one with `sgp preprocess`, or set data.store=FILE.h5")
         try:
-            with _open_hdf5(path) as file:
+            with h5py.File(path, "r", locking=False) as file:
                 _check_format(path, file.attrs)
                 vocabulary = Vocabulary(*(tuple(file["vocabulary"][key].asstr()) for key in ("labels", "predicates")))
                 splits = {name: _read_split(file[name], vocabulary) for name in SPLITS if name in file}
@@ -110,8 +107,6 @@ class Store:
         """A graph's image as its boxes see it, for drawing; None if it is not there."""
         path = self.image_path(file)
         return load_image(path, upright=self.origin.upright) if path else None
-
-    picture = image  # its released name
 
     def image_paths(self, split: str) -> list[Path]:
         """Every image of a split, or an error that says which are missing."""
@@ -185,27 +180,12 @@ def check_replaceable(path: Path) -> None:
         return
     if h5py.is_hdf5(path):
         try:
-            with _open_hdf5(path) as file:
+            with h5py.File(path, "r", locking=False) as file:
                 if file.attrs.get("format") == FORMAT:
                     return
         except DAMAGE:
             return
     raise SgpError(f"data.store={path} exists and is not a store, so it is not overwritten")
-
-
-def _open_hdf5(path: Path) -> h5py.File:
-    """HDF5 loops for ever on a global heap with zeros in it, so first check that each heap's entries fill it."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        at = content.find(HEAP_SIGNATURE)
-        while at >= 0:
-            end, at = at + int.from_bytes(content[at + 8 : at + 16], "little"), at + 16
-            while at + 16 <= min(end, len(content)):
-                index, size = struct.unpack_from("<H6xQ", content, at)
-                if index == 0 and at + size != end:  # entry 0 is the free space at the heap's end
-                    raise OSError("its text is damaged")
-                at += size if index == 0 else 16 + -(-size // 8) * 8
-            at = content.find(HEAP_SIGNATURE, min(at, len(content)))
-    return h5py.File(path, "r", locking=False)
 
 
 def _write_split(group: h5py.Group, graphs: Graphs) -> None:

@@ -1,8 +1,10 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import ExifTags, Image
+from pycocotools import mask
 
 from sgp.data.store import Store
 from sgp.errors import SgpError
@@ -27,6 +29,7 @@ from tests.data.sources import (
 TRAIN, TEST = (Path("own", split, "_annotations.coco.json") for split in ("train", "test"))
 BOXES = [[10, 5, 30, 20], [5, 20, 55, 40], [40, 2, 52, 12]]
 TRIPLES = [("cat", "on", "mat"), ("hat", "near", "cat")]
+PACKED = mask.encode(np.asfortranarray(np.pad(np.ones((15, 20), np.uint8), ((5, 28), (10, 34)))))
 ID_SCHEMES = {"from 0": (0, 1, 2), "from 1": (1, 2, 3), "with gaps": (7, 0, 4)}
 
 
@@ -122,7 +125,7 @@ def fractions(file):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda file: file.pop("rel_annotations"), "has 6 boxes but no relations; it needs"),
+        (lambda file: file.pop("rel_annotations"), "has 6 boxes but no relations; a COCO file needs"),
         (
             lambda file: file["annotations"][1].update(bbox=[1, 2, 3]),
             "['annotations'][1]['bbox'] is [1, 2, 3], which has too few values",
@@ -183,7 +186,7 @@ def test_reltr_relations_cite_positions_and_count_predicates_from_one():
         file = coco_file([n], ids=(3, 1, 2))  # so the annotations' ids are not in their order
         write_json(root / f"{split}.json", {key: file[key] for key in ("images", "annotations", "categories")})
         relations[split] = {str(n): [[0, 1, 1], [2, 0, 2], [0, 3, 1]]}
-        Image.new("RGB", (64, 48)).save(root / "images" / f"{n}.jpg")
+        Image.effect_noise((64, 48), 50).save(root / "images" / f"{n}.jpg")
     write_json(root / "rel.json", relations)
     store = preprocess("coco", root)
     assert content(store) == {
@@ -247,16 +250,30 @@ def test_a_list_of_predicates_counts_from_where_its_relations_do(names, first):
         assert (store.vocabulary.predicates[1:], store.split("test")[0].triples()) == (PREDICATES, TRIPLES)
 
 
-def test_a_cut_test_split_is_apart_from_the_others_and_outlasts_more_labelling():
-    tests = []
-    for count in (40, 50):
-        write_json(TRAIN, coco_file(range(count)))
-        splits = preprocess("coco", "own", "data.test=0.2").splits
-        assert sorted(int(each) for graphs in splits.values() for each in graphs.image_ids) == list(range(count))
-        tests.append(set(splits["test"].image_ids))
-    assert [len(test) for test in tests] == [8, 10] and len(tests[0] & tests[1]) >= 7
-    assert "data.test=0.2 was not applied" in notes(preprocess("coco", write_coco(), "data.test=0.2"))
-    assert "data.test=20" in failure("coco", "own", "data.test=20")
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"bbox": [], "segmentation": [[10, 5, 12, 5, 12, 9], [30, 20, 25, 20, 25, 15]]},
+        {"bbox": None, "segmentation": {"size": [48, 64], "counts": [485, *[15, 33] * 19, 15, 1660]}},
+        {"bbox": [0, 0, 0, 0], "segmentation": PACKED | {"counts": PACKED["counts"].decode()}},
+        {"bbox": [12.5, 2.5, 15, 20], "attributes": {"rotation": 90}},
+        {"segmentation": "unread", "attributes": []},
+    ],
+)
+def test_an_outline_or_a_rotated_box_gives_the_upright_box_around_it(change):
+    file = coco_file([1])
+    file["annotations"][0] |= change
+    write_json(TEST, file)
+    assert preprocess("coco", "own").split("test").boxes.tolist() == BOXES
+
+
+def test_boxes_without_relations_make_a_store_for_a_detector():
+    write_json(TRAIN, {key: value for key, value in coco_file(range(10)).items() if key != "rel_annotations"})
+    out = sgp("preprocess", "data=coco", "data.root=own", "data.test=0.2", f"data.store={STORE}").out
+    store = Store.open(STORE)
+    assert ([len(graphs) for graphs in store.splits.values()], store.vocabulary.predicates[1:]) == ([7, 1, 2], ())
+    assert "30 boxes but no relations" in out and "rel_annotations" in out and out.endswith("model=detector\n")
+    assert "Predicates (0)" in STORE.with_suffix(".report.html").read_text(encoding="utf-8")
 
 
 def test_splits_that_repeat_file_names_never_get_each_others_images():

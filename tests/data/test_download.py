@@ -12,7 +12,7 @@ from sgp.data.store import Store
 from sgp.errors import SgpError
 from tests.commands import sgp
 from tests.data.server import zipped
-from tests.data.sources import content, preprocess, publish
+from tests.data.sources import content, edited, preprocess, publish
 
 FOLDER = Path("downloads")
 DATA = np.random.default_rng(0).bytes(4 * CHUNK)
@@ -138,6 +138,21 @@ def test_images_that_lie_elsewhere_are_not_downloaded(server, standin):
     sgp("preprocess", *publish(server, standin), f"data.images={standin}", "report=false")
     assert not [name for name, _ in server.requests if name.startswith("images")]
     assert Store.open(Path("data/vg150.h5")).image_paths("test")[0].is_relative_to(standin)
+
+
+def test_a_limit_downloads_single_images_and_a_later_whole_store_gets_the_archives(server, standin):
+    whole = content(preprocess("vg150", standin))
+    with edited(standin / "image_data.json") as rows:
+        for row in rows:
+            (path,) = standin.glob(f"*/{row['image_id']}.jpg")
+            row["url"] = server.url(path.name, path.read_bytes())
+    addresses = publish(server, standin)
+    store = preprocess("vg150", "null", *addresses, "data.limit=2")
+    assert content(store) == {name: graphs[:2] for name, graphs in whole.items()}
+    files = sorted(path.name for split in store.splits for path in store.image_paths(split))
+    assert sorted(name for name, _ in server.requests if name.endswith(".jpg") or "images" in name) == files
+    assert "at most 2 images" in store.origin.title
+    assert len(preprocess("vg150", "null", *addresses).image_paths("train")) == len(whole["train"])
 
 
 def test_the_bare_commands_go_from_the_addresses_to_test_metrics(server, standin, short_reports):

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -18,6 +19,18 @@ BOXES = [[20, 10, 60, 40], [100, 50, 200, 100]]
 def box(region_id, label, x, y, width, height, kind="rectanglelabels", **value):
     value = {"x": x, "y": y, "width": width, "height": height, "rotation": 0, kind: [label]} | value
     return {"id": region_id, "type": kind, "original_width": 200, "original_height": 100, "value": value}
+
+
+def region(shape, **value):
+    return CAT | {"type": f"{shape}labels", "value": value | {f"{shape}labels": ["cat"]}}
+
+
+def brush(mask):
+    """Label Studio's code for the mask as RGBA: one literal value, and then constant runs."""
+    values = np.repeat(mask.ravel() * 255, 4)
+    bits = f"{len(values):032b}{7:05b}{2:04b}{3:04b}{7:04b}{15:04b}" + f"0{0:02b}{0:03b}{values[0]:08b}"
+    bits += "".join(f"1{3:02b}{len(list(run)) - 1:016b}{value:08b}" for value, run in groupby(values[1:]))
+    return np.packbits([int(bit) for bit in bits]).tolist()
 
 
 def relation(*labels, direction="right", to_id="b"):
@@ -56,7 +69,8 @@ def test_a_relation_runs_as_its_arrow_does_for_each_of_its_labels(direction, pai
         ("http://localhost:8080/data/local-files/?d=C%3A%5Cwork%5Cphotos%5C1.png", "photos/1.png"),
         ("/data/upload/12/0a1b2c3d-my_cat_1.png", "photos/my cat (1).png"),
         ("/data/upload/12/0a1b2c3d-1.png", "12/0a1b2c3d-1.png"),
-        ("s3://bucket/raw/1.png", "photos/1.png"),
+        ("s3://bucket/raw/my 100%25?.png", "photos/my 100%25?.png"),
+        ("azure-blob://container/a%20b.png", "a%20b.png"),
         ("https://example.org/1.png?signature=a/b", "1.png"),
         ("/elsewhere/a#b%20.png", "a#b%20.png"),
     ],
@@ -82,9 +96,46 @@ def test_boxes_follow_the_file_as_a_browser_shows_it():
     assert read(task("1.jpg")).split("train")[0].boxes.tolist() == (np.array(BOXES) / 2).tolist()
 
 
-def test_a_rotated_rectangle_gives_the_box_around_it():
-    turned = box("a", "cat", 50, 10, 20, 30, rotation=90)  # 40 x 30 pixels, turned clockwise about (100, 10)
-    assert read(task("1.png", turned, MAT, relation("on"))).split("train")[0].boxes[0].tolist() == [70, 10, 100, 50]
+@pytest.mark.parametrize(
+    ("drawn", "expected"),
+    [
+        (box("a", "cat", 50, 10, 20, 30, rotation=90), [70, 10, 100, 50]),  # 40 x 30 pixels, about (100, 10)
+        (region("polygon", points=[[10, 40], [20, 10], [30, 30]]), BOXES[0]),
+        (region("ellipse", x=20, y=25, radiusX=10, radiusY=15, rotation=0), BOXES[0]),
+        (region("ellipse", x=20, y=25, radiusX=10, radiusY=15, rotation=90), [25, 5, 55, 45]),
+        (region("brush", format="rle", rle=brush(np.pad(np.ones((30, 40), int), ((10, 60), (20, 140))))), BOXES[0]),
+    ],
+)
+def test_a_region_gives_the_upright_box_around_it(drawn, expected):
+    [graph] = read(task("1.png", drawn, MAT, relation("on"))).split("train")
+    assert (graph.boxes[0].tolist(), graph.triples()) == (expected, [("cat", "on", "mat")])
+
+
+@pytest.mark.parametrize(
+    ("labelled", "options", "predicates"),
+    [
+        (0, [], ["related to"]),
+        (0, ["data.predicate=by"], ["by"]),
+        (1, [], ["on"]),
+        (1, ["data.predicate=by"], ["by", "on"]),
+    ],
+)
+def test_arrows_without_a_label(labelled, options, predicates):
+    [graph] = read(task("1.png", CAT, MAT, relation(), *[relation("on")] * labelled), options=options).split("train")
+    assert [predicate for _, predicate, _ in graph.triples()] == predicates
+
+
+def test_choices_give_the_class_unless_several_tags_could():
+    bare, kind = (box("a", "cat", 10, 10, 20, 30, kind=each) | {"from_name": each} for each in ("rectangle", "choices"))
+    assert read(task("1.png", bare, kind)).vocabulary.labels == ("cat",)
+    write_json(EXPORT, [task("1.png", bare, kind, kind | {"from_name": "pose"})])
+    assert "['choices', 'pose'] could be the class" in failure("label_studio", EXPORT)
+
+
+def test_two_images_whose_tags_are_not_named_as_their_keys_are_refused():
+    sides = task("1.png", CAT | {"to_name": "left"}, MAT | {"to_name": "right"})
+    write_json(EXPORT, [sides | {"data": {"image": "1.png", "other": "2.png"}}])
+    assert "the key 'left' for the <Image> tag" in failure("label_studio", EXPORT)
 
 
 def test_other_results_of_a_region_add_no_box():
@@ -98,7 +149,7 @@ def test_other_results_of_a_region_add_no_box():
         (BOXES, [("cat", "on", "mat")])
     ]
     assert events(store) == {
-        "regions that are not labelled rectangles (dropped)": 1,
+        "regions without a label or an area (dropped)": 1,
         "relations to a missing box (dropped)": 1,
     }
 
@@ -117,8 +168,11 @@ def test_one_annotation_of_each_image_is_read(ground_truth, kept):
     ("record", "cause"),
     [
         ({"image": "1.png", "label": []}, "JSON-MIN"),
-        (task("1.png", CAT, MAT), "has 2 boxes but no relations; add <Relations>"),
-        (task("1.png", CAT, MAT, relation()), "1 of 1 relations cannot be kept, mostly relations without a label"),
+        (task("1.png", box("a", "", 1, 1, 5, 5, kind="rectangle")), "has no labelled box"),
+        (task("1.png", CAT, MAT, relation(), relation(), relation("on")), "data.predicate=NAME"),
+        (task("1.png", CAT | {"item_index": 1}), "region a is on page 1, which its task lacks"),
+        (task("1.png", region("brush", rle=[0, 0])), "a brush region that cannot be decoded"),
+        (task("1.png", region("ellipse", x=1, y=1, radiusX=1)), "['value'] has no 'radiusY'"),
         (task("1.png", CAT, MAT, relation("on", direction="up")), "['result'][2]['direction'] is 'up'"),
         (task("1.png", box("a", "cat", 120, 10, 40, 30), relation("on", to_id="a")), "percentages"),
         (task() | {"data": {"left": "1.png", "right": "2.png"}}, "must name one image"),

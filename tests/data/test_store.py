@@ -27,19 +27,6 @@ from tests.models.made import TINY
 RELEASED = Path(__file__).with_name("released")
 KILLED_BEFORE_THE_RENAME = "import os; os.fsync = lambda file: os.kill(os.getpid(), 9)"
 DISK_IS_FULL = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))"
-ZERO_EACH_BLOCK = """
-from pathlib import Path
-from sgp.data.store import SgpError, Store
-def content(store):
-    return [(g.image_id, g.file, g.boxes.tolist(), g.triples()) for name in store.splits for g in store.splits[name]]
-whole, expected = Path("store.h5").read_bytes(), content(Store.open("store.h5"))
-for at in range(0, len(whole) - 512, 512):
-    Path("zeroed.h5").write_bytes(whole[:at] + bytes(512) + whole[at + 512 :])
-    try:
-        assert content(Store.open("zeroed.h5")) == expected, at
-    except SgpError as error:
-        print(error)
-"""
 
 
 def test_a_version_1_store_opens_whole():
@@ -68,7 +55,12 @@ def test_every_format_version_has_a_released_store():
 def test_what_is_not_a_whole_store_is_never_opened():
     good = preprocess("coco", write_coco())
     whole, boxes = STORE.read_bytes(), good.split("train").boxes.tobytes()
-    for damaged in (b"", whole[: len(whole) // 2], whole.replace(boxes, boxes[::-1])):
+    for damaged in (
+        b"",
+        whole[: len(whole) // 2],
+        whole.replace(boxes, boxes[::-1]),
+        whole.replace(b"8.jpg", b"7.jpg"),
+    ):
         STORE.write_bytes(damaged)
         with pytest.raises(SgpError, match="cannot be read as a store"):
             Store.open(STORE)
@@ -77,13 +69,6 @@ def test_what_is_not_a_whole_store_is_never_opened():
         file.attrs["version"] = FORMAT_VERSION + 1
     with pytest.raises(SgpError, match="upgrade"):
         Store.open(STORE)
-
-
-def test_zeros_anywhere_in_a_store_are_refused_or_harmless():
-    """In another process, since HDF5 could loop for ever."""
-    preprocess("coco", write_coco())
-    outcome = subprocess.run([sys.executable, "-c", ZERO_EACH_BLOCK], capture_output=True, text=True, timeout=300)
-    assert (outcome.returncode, outcome.stdout.count("damaged") > 0) == (0, True), outcome.stderr
 
 
 def test_a_source_file_is_neither_opened_nor_overwritten_as_a_store(standin):

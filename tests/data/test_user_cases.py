@@ -13,6 +13,7 @@ from tests.data.sources import edited, events, notes, preprocess
 
 BOXES = [[40, 20, 80, 60], [20, 60, 140, 110], [150, 70, 180, 100]]
 TRIPLES = [("kettle", "on", "stove"), ("mug", "beside", "stove")]
+DESK = [[20, 10, 60, 50], [10, 50, 150, 100], [100, 30, 140, 50]]
 FOUR = {"train": 2, "val": 1, "test": 1}
 
 
@@ -29,7 +30,8 @@ def case(samples):
         if command != "preprocess" or "check=False" in options:
             return sgp(command, *keys, *(each for each in options if each != "check=False"), check=False)
         own = [key for key in keys[1:] if not key.startswith(("data.store", "data.root"))]
-        return preprocess(keys[0].removeprefix("data="), "data", *own, *options)
+        [root] = [key.removeprefix("data.root=") for key in keys if key.startswith("data.root=")]
+        return preprocess(keys[0].removeprefix("data="), root, *own, *options)
 
     return enter
 
@@ -72,7 +74,6 @@ def test_the_kitchen_scene_is_read(case, name, options, counts):
 @pytest.mark.parametrize(
     ("name", "causes"),
     [
-        ("coco-boxes-only", ["has 6 boxes but no relations", "rel_categories", "rel_annotations"]),
         ("h5-corner-boxes", ["boxes have values past 1024", "data.box_format=xyxy"]),
         ("reltr-annotation-ids", ["5 of 8 relations", "seem to cite annotation ids", "data.relation_ends=ids"]),
         ("eval-boxes-in-resized-frame", ["not in pixels of the image", "input.frame=600x1000"]),
@@ -109,6 +110,49 @@ def test_label_studio(case):
         [*TRIPLES, ("stove", "beside", "mug")],
     )
     assert events(store) == {"relations without a label (dropped)": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "images", "predicate"),
+    [
+        ("ls-polygons", 3, "on"),
+        ("ls-multi-page", 3, "on"),
+        ("ls-choices-as-label", 3, "on"),
+        ("ls-target-storage", 3, "on"),
+        ("ls-unlabelled-relations", 3, "related to"),
+        ("ls-uploaded-twice", 5, "on"),
+        ("ls-test-also-train", 5, "on"),
+    ],
+)
+def test_the_desk_scene_is_read_once_for_each_image(case, name, images, predicate):
+    store, triples = case(name), [("lamp", predicate, "desk"), ("book", predicate, "desk")]
+    assert sorted(path.name for split in store.splits for path in store.image_paths(split)) == [
+        f"{n + 1}.png" for n in range(images)
+    ]
+    assert [(graph.boxes.tolist(), graph.triples()) for graph in graphs(store)] == [(DESK, triples)] * images
+    if name == "ls-test-also-train":
+        assert (ids(store)["test"], events(store)["images that test repeats (left out)"]) == (["4", "5"], 2)
+    if name == "ls-uploaded-twice":
+        assert events(store)["further annotations of an image (the ground truth or the latest is kept)"] == 1
+
+
+def test_each_image_of_a_task_gets_its_own_boxes(case):
+    read = {graph.file: (graph.boxes.tolist(), len(graph.relations)) for graph in graphs(case("ls-two-images"))}
+    side = [[10, 10, 40, 40], [5, 40, 90, 70]]
+    assert read == {f"{n}.png": (DESK, 2) for n in "123"} | {f"{n}-side.png": (side, 1) for n in "123"}
+
+
+def test_cvats_rotated_boxes(case):
+    assert [graph.boxes[0].tolist() for graph in graphs(case("cvat-rotated-boxes"))] == [[35, 10, 45, 50]] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"), [("coco-boxes-only", "rel_annotations"), ("ls-polygons-no-relations", "<Relations>")]
+)
+def test_a_source_without_relations_says_how_to_add_them(case, name, advice):
+    store = case(name)
+    assert "trains only model=detector" in notes(store) and advice in notes(store)
+    assert "val" in store.splits and store.vocabulary.predicates[1:] == ()
 
 
 def test_corner_boxes_in_an_h5_file(case):

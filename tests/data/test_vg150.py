@@ -67,6 +67,7 @@ def test_each_check_alone_denies_comparability(standin, monkeypatch, constant, c
     store = preprocess("vg150", standin)
     assert store.origin.comparable == (cause is None)
     assert (cause or "comparable with published results") in notes(store)
+    assert not preprocess("vg150", standin, "data.limit=100").origin.comparable
 
 
 def test_val_is_the_first_tenth_or_drawn_from_the_seed():

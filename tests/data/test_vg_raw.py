@@ -75,6 +75,11 @@ def test_every_step_of_the_rebuild():
     ) | {"relations to a dropped box (dropped)": 20}
 
 
+def test_a_limit_keeps_the_first_images_of_each_split():
+    store = preprocess("vg_raw", write_raw(), OFFLINE, "data.limit=2")
+    assert [" ".join(graphs.image_ids) for graphs in store.splits.values()] == ["2 3", "1", "8 9"]
+
+
 def test_the_vocabulary_can_be_the_most_frequent_names():
     with edited(write_raw() / "objects.json") as rows:
         del rows[0]["objects"][-1]

@@ -1,7 +1,7 @@
-"""For sources without a list of classes: collect graphs by name, and make the vocabulary at the end."""
+"""Collecting graphs by the names of their classes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -13,11 +13,18 @@ from sgp.graph import NO_RELATION, Graphs, SceneGraph, Vocabulary
 
 NO_CLASSES = Vocabulary.of((), ())
 
+Entity = tuple[str, Sequence[float]]  # a label and a box
+Scene = tuple[
+    list[Entity], list[tuple[int, int, str]]
+]  # a relation is two positions among the entities, and a predicate
+
 
 class GraphCollector:
     """Numbers each name when it first occurs, so that only arrays stay in memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, vocabulary: Vocabulary | None = None) -> None:
+        """Without a `vocabulary`, the names that occur make one."""
+        self._vocabulary = vocabulary
         self._labels: dict[str, int] = {}
         self._predicates = {NO_RELATION: 0}
         self._graphs: defaultdict[str, list[SceneGraph]] = defaultdict(list)
@@ -26,11 +33,11 @@ class GraphCollector:
         self,
         split: str,
         image_id: str,
-        entities: Sequence[tuple[str, Sequence[float]]],  # a label and a box
-        relations: Sequence[tuple[int, int, str]],  # two positions in `entities`, and a predicate
+        entities: Sequence[Entity],
+        relations: Sequence[tuple[int, int, str]],
         *,
         file: str = "",
-        size: tuple[int, int] | None = None,
+        size: tuple[int | None, int | None] | None = None,
     ) -> None:
         labels = [self._labels.setdefault(name, len(self._labels)) for name, _ in entities]
         rows = [(s, o, self._predicates.setdefault(name, len(self._predicates))) for s, o, name in relations]
@@ -38,7 +45,8 @@ class GraphCollector:
             raise SgpError(f"image {image_id} uses the predicate {NO_RELATION}, which is reserved")
         boxes = np.array([box for _, box in entities], np.float32).reshape(-1, 4)
         columns = boxes, np.array(labels, np.int64), np.array(rows, np.int64).reshape(-1, 3)
-        self._graphs[split].append(SceneGraph(NO_CLASSES, *columns, image_id=image_id, file=file, size=size))
+        known = (size[0], size[1]) if size and size[0] and size[1] else None
+        self._graphs[split].append(SceneGraph(NO_CLASSES, *columns, image_id=image_id, file=file, size=known))
 
     def splits(
         self, stats: PreprocessStats, labels: int | None = None, predicates: int | None = None
@@ -54,7 +62,8 @@ class GraphCollector:
         for graphs in [whole["train"]] if "train" in whole else whole.values():
             label_counts.update(name_counts(found.labels, graphs.labels))
             predicate_counts.update(name_counts(found.predicates, graphs.relations[:, 2]))
-        vocabulary = Vocabulary.of(commonest(label_counts, labels), commonest(predicate_counts, predicates))
+        names = commonest(label_counts, labels), commonest(predicate_counts, predicates)
+        vocabulary = self._vocabulary or Vocabulary.of(*names)
         splits = {name: translate(graphs, vocabulary) for name, graphs in whole.items()}
         if labels or predicates:
             stats.read.update((kind, Counter(counts)) for kind, counts in count(whole).items())
@@ -63,6 +72,13 @@ class GraphCollector:
             lost = len(whole[name].relations) - len(graphs.relations)
             stats.add("relations of a rarer predicate or label (dropped)", name, lost)
         return splits
+
+
+def from_triples(triples: Iterable[tuple[Entity, Entity, str]]) -> Scene:
+    """For a source that lists only relations: an entity is a distinct label and box."""
+    places: dict[Entity, int] = {}
+    relations = [(places.setdefault(s, len(places)), places.setdefault(o, len(places)), p) for s, o, p in triples]
+    return list(places), relations
 
 
 def commonest(counts: Counter[str], number: int | None) -> list[str]:

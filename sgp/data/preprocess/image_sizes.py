@@ -1,7 +1,7 @@
 """Finding a data set's images and taking their sizes."""
 
 import os
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
@@ -38,7 +38,7 @@ def image_files(images: Path) -> Iterator[str]:
 
 def named_by_id(splits: dict[str, Graphs], images: Path) -> dict[str, Graphs]:
     """The splits with each image's file, for a source whose images are ID.jpg, ID.png and so on in any subfolder."""
-    found = _by_stem(images, {image_id for graphs in splits.values() for image_id in graphs.image_ids})
+    found = {file.rpartition("/")[2].rpartition(".")[0]: file for file in reversed(list(image_files(images)))}
     return {
         name: replace(graphs, files=[found.get(image_id, f"{image_id}.jpg") for image_id in graphs.image_ids])
         for name, graphs in splits.items()
@@ -85,11 +85,3 @@ def fractions_to_pixels(splits: dict[str, Graphs], stats: PreprocessStats) -> tu
             stats.add(f"images of unknown size (taken as {NOMINAL_SIDE} x {NOMINAL_SIDE})", name, with_boxes)
             units = f"pixels; an image of unknown size counts as {NOMINAL_SIDE} x {NOMINAL_SIDE}"
     return scaled, units
-
-
-def _by_stem(images: Path, stems: Set[str]) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for file in image_files(images):
-        if (stem := file.rpartition("/")[2].rpartition(".")[0]) in stems:
-            found.setdefault(stem, file)
-    return found

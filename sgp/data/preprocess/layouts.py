@@ -1,7 +1,6 @@
 """Finding a source's files by their names, and what to say of a folder that lacks them."""
 
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 from sgp.data.preprocess.source import folder
@@ -31,23 +30,19 @@ def split_in_name(name: str) -> str | None:
     return splits.pop() if len(splits) == 1 else None
 
 
-def by_split(paths: Iterable[Path], hint: str) -> dict[str, Path]:
-    """Each file under the split in its name, or under train if it names none. `hint` says how to choose one."""
-    found: dict[str, Path] = {}
-    for path in paths:
-        split = split_in_name(path.name) or "train"
-        if found.setdefault(split, path) != path:
-            raise SgpError(f"both {found[split]} and {path} could be the {split} split: {hint}")
-    return found
+def split_files(root: Path | None, pattern: str, needed: str, *, named: bool = False) -> tuple[Path, dict[str, Path]]:
+    """The folder and each split's file, where `data.root` is one file or a folder with files that match `pattern`.
 
-
-def split_files(root: Path | None, pattern: str, needed: str) -> tuple[Path, dict[str, Path]]:
-    """The folder and each split's file, where `data.root` is one file or a folder with files that match `pattern`."""
+    A file whose name speaks of no split is train; or, in a folder and with `named`, it is passed over.
+    """
     if root is not None and root.is_file():
-        return root.parent, by_split([root], "")
-    root = folder(root, "data.root")
-    if not (files := by_split(visible(root, pattern), "remove one, or name one as data.root=FILE")):
-        raise unknown_layout(root, needed)
+        return root.parent, {split_in_name(root.name) or "train": root}
+    root, files = folder(root, "data.root"), dict[str, Path]()
+    for path in (path for path in visible(root, pattern) if split_in_name(path.name) or not named):
+        if files.setdefault(split := split_in_name(path.name) or "train", path) != path:
+            raise SgpError(f"both {files[split]} and {path} could be the {split} split: name one as data.root=FILE")
+    if not files:
+        raise unknown_layout(root, needed, "data.root=FILE names another file")
     return root, files
 
 

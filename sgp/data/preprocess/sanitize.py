@@ -20,7 +20,8 @@ def sanitize(graphs: Graphs, split: str, stats: PreprocessStats, advice: Advice)
     rows = (subjects * MAX_BOXES + graphs.relations[:, 1]) * len(graphs.vocabulary.predicates) + graphs.relations[:, 2]
     stats.add("relations from a box to itself (kept)", split, np.count_nonzero(subjects == objects))
     stats.add("relations that repeat an earlier row (kept)", split, len(rows) - len(np.unique(rows)))
-    stats.add("images without a relation (kept)", split, np.count_nonzero(graphs.relation_counts == 0))
+    if len(rows):
+        stats.add("images without a relation (kept)", split, np.count_nonzero(graphs.relation_counts == 0))
     return graphs
 
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, SupportsInt
 
-from pydantic import Field
+from pydantic import Field, PositiveInt, SkipValidation
 
 from sgp.data.store import Origin
 from sgp.errors import SgpError
 from sgp.graph import Graphs
+from sgp.settings import UserPath
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 
@@ -39,12 +40,15 @@ class PreprocessStats:
 class ReaderOptions:
     """The settings that every reader shares, and the stats that it adds to."""
 
-    store: Path
-    images: Path | None = None  # where the user says the images are
+    store: UserPath
+    images: UserPath | None = None  # where the user says the images are
     seed: int = 0
-    test: float | None = None  # the share of images for a test split, if the source has none
+    test: Share | None = None  # the share of images for a test split, if the source has none
+    limit: PositiveInt | None = None  # of the images in each split
+    published: bool | None = None  # in place of `Source.published`
+    splits_from: UserPath | None = None  # an earlier store, whose images keep their splits
     force: bool = False  # go on although the source seems to be misread
-    stats: PreprocessStats = field(default_factory=PreprocessStats)
+    stats: SkipValidation[PreprocessStats] = field(default_factory=PreprocessStats)
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,8 @@ class Source:
     captions: Callable[[Set[str]], Iterable[str]] = lambda image_ids: ()  # streams those of the given images
     advice: Advice = field(default_factory=Advice)
     may_be_corners: bool = False  # the boxes were read as sizes, but every one would be valid as two corners
+    published: bool = False  # a benchmark, whose splits stay as they are: its images are not searched for copies
+    drafted: Set[str] = frozenset()  # the files whose annotation began as a model's prediction
 
 
 def folder(path: Path | None, key: str) -> Path:

@@ -1,21 +1,24 @@
 """COCO detection files with relations, in Maelic's layout (SGG-Benchmark) or RelTR's."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
+from pycocotools import mask
 
+from sgp.data.preprocess.collector import GraphCollector
 from sgp.data.preprocess.image_sizes import locate, measure
 from sgp.data.preprocess.layouts import SPLIT_NAMES
 from sgp.data.preprocess.misreading import stop_unless_forced, valid_as_corners
+from sgp.data.preprocess.regions import around, around_turned
 from sgp.data.preprocess.sanitize import MISSING_BOX
 from sgp.data.preprocess.source import Advice, PreprocessStats, ReaderOptions, Source, folder
-from sgp.data.readers.coco_layouts import NEEDS, Part, find_files, maelic_parts, names_by_id, reltr_parts
+from sgp.data.readers.coco_layouts import NEEDS, Annotation, Part, find_files, maelic_parts, names_by_id, reltr_parts
+from sgp.data.readers.vg_reference import VOCABULARY as VG150
 from sgp.data.store import SPLITS, Origin
 from sgp.errors import SgpError
-from sgp.graph import NO_RELATION, Floats, Graphs, SceneGraph, Vocabulary
+from sgp.graph import NO_RELATION, Floats, Vocabulary
 from sgp.settings import UserPath
 
 PLACEHOLDERS = ("__background__", NO_RELATION)  # listed by some files, but not classes
@@ -50,17 +53,18 @@ def read(
         _check_ends(parts.values(), ends, options)
 
     vocabulary = Vocabulary.of(_labels(parts.values(), stats), _names(part.predicates for part in parts.values()))
-    splits = {
-        split: Graphs.of(vocabulary, _graphs(part, vocabulary, box_format, ends, split, stats))
-        for split, part in parts.items()
-    }
-    splits = {split: _located(splits, split, part.path, images, is_reltr=is_reltr) for split, part in parts.items()}
+    collector = GraphCollector(vocabulary)
+    for split, part in parts.items():
+        _collect(collector, part, split, box_format, ends, _locator(parts, split, images, is_reltr=is_reltr), stats)
     upright = not is_reltr if upright is None else upright  # RelTR's files hold Visual Genome's boxes
-    splits, image_folder = measure(splits, images, stats, upright=upright)
-    numbers = np.reshape([box["bbox"] for part in parts.values() for box in part.coco.dataset["annotations"]], (-1, 4))
-    may_be_corners = box_format != "xyxy" and valid_as_corners(numbers)
-    origin = Origin("coco", root.resolve().name, upright=upright)
-    return Source(splits, origin, image_folder, advice=ADVICE, may_be_corners=may_be_corners)
+    splits, found = measure(collector.splits(stats), images, stats, upright=upright)
+    numbers = [box["bbox"] for part in parts.values() for box in part.coco.dataset["annotations"]]
+    may_be_corners = box_format != "xyxy" and valid_as_corners(np.reshape(numbers, (-1, 4)))
+    origin, published = (
+        Origin("coco", root.resolve().name, upright=upright),
+        set(vocabulary.labels) == set(VG150.labels),
+    )
+    return Source(splits, origin, found, advice=ADVICE, may_be_corners=may_be_corners, published=published)
 
 
 def _names(tables: Iterable[Mapping[str, str]]) -> list[str]:
@@ -107,72 +111,80 @@ def _check_ends(parts: Iterable[Part], ends: Ends, options: ReaderOptions) -> No
         )
 
 
-def _graphs(
-    part: Part, vocabulary: Vocabulary, box_format: BoxFormat, ends: Ends, split: str, stats: PreprocessStats
-) -> Iterator[SceneGraph]:
-    """Each graph's `file` is its `file_name`, which is yet to be located."""
-
-    def lookup(kind: str, key: str, names: dict[str, str], indices: dict[str, int]) -> int:
-        if names.get(key) not in indices:
+def _collect(
+    collector: GraphCollector,
+    part: Part,
+    split: str,
+    box_format: BoxFormat,
+    ends: Ends,
+    find: Callable[[str], str],
+    stats: PreprocessStats,
+) -> None:
+    def name(kind: str, key: str, names: dict[str, str]) -> str:
+        if names.get(key, NO_RELATION) in PLACEHOLDERS:
             raise SgpError(f"{part.path}: image {image_id} uses {kind} {key}, which is not among the listed classes")
-        return indices[names[key]]
+        return names[key]
 
-    coco, label_names = part.coco, names_by_id(part.coco.dataset["categories"], part.path)
-    boxes, relations = (
-        sum(len(of[key]) for key in of if key not in coco.imgs) for of in (coco.imgToAnns, part.relations)
-    )
+    coco, labels = part.coco, names_by_id(part.coco.dataset["categories"], part.path)
+    boxes, strays = (sum(len(of[key]) for key in of if key not in coco.imgs) for of in (coco.imgToAnns, part.relations))
     stats.add("boxes of an image that is not listed (dropped)", split, boxes)
     cause = "A relation's image must be among the file's `images`, and its ends among the `annotations`"
-    stats.lose_relations("relations of an image that is not listed (dropped)", split, relations, cause)
+    stats.lose_relations("relations of an image that is not listed (dropped)", split, strays, cause)
     for image in coco.dataset["images"]:
-        image_id, width, height = image["id"], image.get("width"), image.get("height")
+        image_id, file = image["id"], image.get("file_name") or ""
         annotations, positions = coco.imgToAnns[image_id], _positions(part, image_id, ends)
         if len(positions) < len(annotations):
             raise SgpError(
-                f"{part.path}: two annotations of one image have the same id, so relations to them are unclear"
+                f"{part.path}: two annotations of one image have the same id, so their relations are unclear"
             )
         cited = part.relations.get(image_id, [])
         real = [row for row in cited if part.predicates.get(row[2]) not in PLACEHOLDERS]
         stats.lose_relations(
             "relations of the background predicate (dropped)", split, len(cited) - len(real), FROM_ZERO
         )
-        labels = [lookup("category", box["category_id"], label_names, vocabulary.label_index) for box in annotations]
-        predicates = [lookup("predicate", p, part.predicates, vocabulary.predicate_index) for *_, p in real]
-        pairs = [[positions.get(end, MISSING_BOX) for end in row[:2]] for row in real]
-        yield SceneGraph(
-            vocabulary,
-            _corners(np.array([box["bbox"] for box in annotations]).reshape(-1, 4), box_format),
-            np.array(labels, np.int64),
-            np.column_stack([np.reshape(pairs, (-1, 2)), predicates]).astype(np.int64),
-            image_id=image_id,
-            file=(image.get("file_name") or "").replace("\\", "/"),
-            size=(width, height) if width and height else None,
-        )
+        entities = [
+            (name("category", box["category_id"], labels), _corners(box, box_format, split, stats).tolist())
+            for box in annotations
+        ]
+        relations = [
+            (positions.get(s, MISSING_BOX), positions.get(o, MISSING_BOX), name("predicate", p, part.predicates))
+            for s, o, p in real
+        ]
+        size = image.get("width"), image.get("height")
+        collector.add(split, image_id, entities, relations, file=file and find(file), size=size)
 
 
-def _corners(boxes: Floats, box_format: BoxFormat) -> Floats:
-    if box_format == "xyxy":
-        return boxes
-    first = boxes[:, :2] - boxes[:, 2:] / 2 if box_format == "cxcywh" else boxes[:, :2]
-    return np.hstack([first, first + boxes[:, 2:]])
+def _corners(annotation: Annotation, box_format: BoxFormat, split: str, stats: PreprocessStats) -> Floats:
+    if (outline := annotation.get("outline")) is not None:
+        stats.add("polygons and masks without a bbox (each gives the box around it)", split)
+        if isinstance(outline, list):
+            return around(np.concatenate(outline))
+        is_packed = isinstance(outline["counts"], str)
+        box, box_format = mask.toBbox(outline if is_packed else mask.frPyObjects(outline, *outline["size"])), "xywh"
+    else:
+        box = np.array(annotation["bbox"])
+    if box_format != "xyxy":
+        first = box[:2] - box[2:] / 2 if box_format == "cxcywh" else box[:2]
+        box = np.concatenate([first, first + box[2:]])
+    degrees = annotation.get("degrees")
+    stats.add("rotated boxes (each gives the upright box around it)", split, bool(degrees))
+    return around_turned(box, degrees, (box[:2] + box[2:]) / 2) if degrees else box
 
 
-def _located(splits: Mapping[str, Graphs], split: str, path: Path, images: Path, *, is_reltr: bool) -> Graphs:
-    """A split with the place of each file under `images`. `path` is its annotations."""
-    names = [name for name, meant in SPLIT_NAMES.items() if meant == split]
+def _locator(parts: Mapping[str, Part], split: str, images: Path, *, is_reltr: bool) -> Callable[[str], str]:
+    """From a split's `file_name` to its place under `images`."""
+    path, names = parts[split].path, [name for name, meant in SPLIT_NAMES.items() if meant == split]
     names += [path.stem.removeprefix("instances_")] if path.stem.startswith("instances_") else []
-    own = [
-        place
-        for name in sorted(names, key=lambda name: name != path.parent.name)
-        for place in (name, f"{name}/images", f"images/{name}")
-    ]
+    names.sort(key=lambda name: name != path.parent.name)
+    own = [place for name in names for place in (name, f"{name}/images", f"images/{name}")]
     own = [place for place in own if place == own[0] or (images / place).is_dir()]
     folders = ["images", ".", "VG_100K", "VG_100K_2", *own] if is_reltr else [*own, ".", "images"]
     # If `images` is another split's folder, a file name that both splits use is that split's image.
-    owner = SPLIT_NAMES.get(images.resolve().name, split)
-    taken = set(splits[owner].files) if owner != split and owner in splits else set()
-    files = [
-        name and locate(images, [Path(place, name).as_posix() for place in (own if name in taken else folders)])
-        for name in splits[split].files
-    ]
-    return replace(splits[split], files=files)
+    owner = parts.get(SPLIT_NAMES.get(images.resolve().name, split), parts[split])
+    taken = {image.get("file_name") for image in owner.coco.imgs.values() if owner is not parts[split]}
+
+    def find(name: str) -> str:
+        places = own if name in taken else folders
+        return locate(images, [Path(place, name.replace("\\", "/")).as_posix() for place in places])
+
+    return find

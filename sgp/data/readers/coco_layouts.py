@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NotRequired
+from typing import Annotated, Any, NotRequired
 
 from pycocotools.coco import COCO
+from pydantic import AliasPath, BeforeValidator, Field
 from typing_extensions import TypedDict
 
-from sgp.data.preprocess.json_files import Box, ClassName, Id, Name, Side, checked, read_checked
+from sgp.data.preprocess.json_files import Box, ClassName, Coordinate, Id, Name, Side, checked, read_checked
 from sgp.data.preprocess.layouts import SPLIT_NAMES, unknown_layout, visible
 from sgp.data.preprocess.source import PreprocessStats
 from sgp.errors import SgpError
@@ -27,7 +28,7 @@ FILE_PATTERNS = (  # the first that matches for any split is the layout
 )
 BACKGROUND = ("background", "bg", "no relation", "norelation", "none", "n/a")  # once underscores are spaces
 NEEDS = (
-    'it needs "rel_categories": [{"id": 1, "name": "on"}] and "rel_annotations": '
+    'a COCO file needs "rel_categories": [{"id": 1, "name": "on"}] and "rel_annotations": '
     '[{"subject_id": 1, "object_id": 2, "predicate_id": 1}], where the ends are annotation ids'
 )
 
@@ -39,11 +40,34 @@ class ImageRecord(TypedDict):
     height: NotRequired[Side | None]
 
 
+class Mask(TypedDict):
+    counts: str | list[Annotated[int, Field(ge=0, lt=2**32)]]
+    size: tuple[Annotated[Side, Field(gt=0)], Annotated[Side, Field(gt=0)]]
+
+
+def _paired(polygon: Any) -> Any:
+    return [polygon[at : at + 2] for at in range(0, len(polygon), 2)] if isinstance(polygon, list) else polygon
+
+
+Polygon = Annotated[list[tuple[Coordinate, Coordinate]], Field(min_length=1), BeforeValidator(_paired)]
+
+
 class Annotation(TypedDict):
     id: Id
     image_id: Id
     category_id: Id
     bbox: Box
+    degrees: NotRequired[
+        Annotated[Coordinate | None, Field(validation_alias=AliasPath("attributes", "rotation"))]
+    ]  # CVAT's
+    outline: NotRequired[list[Polygon] | Mask]
+
+
+def _with_outline(record: Any) -> Any:
+    """The segmentation is read only where there is no box, or an empty one in its place."""
+    if isinstance(record, dict) and record.get("segmentation") and record.get("bbox") in (None, [], [0, 0, 0, 0]):
+        return record | {"bbox": [0, 0, 0, 0], "outline": record["segmentation"]}
+    return record
 
 
 class Category(TypedDict):
@@ -61,7 +85,7 @@ class Relation(TypedDict):
 
 class CocoFile(TypedDict):
     images: list[ImageRecord]
-    annotations: list[Annotation]
+    annotations: list[Annotated[Annotation, BeforeValidator(_with_outline)]]
     categories: list[Category]
     rel_categories: NotRequired[list[Any]]  # records or bare names
     rel_annotations: NotRequired[list[Relation]]
@@ -99,11 +123,11 @@ def maelic_parts(paths: Mapping[str, Path]) -> Iterator[tuple[str, Part]]:
     used = {row["predicate_id"] for file in files.values() for row in file.get("rel_annotations", ())}
     for split, file in files.items():
         path, coco = paths[split], _index(file)
-        if "rel_annotations" not in file:
+        if used and "rel_annotations" not in file:
             raise SgpError(f"{path} has {len(file['annotations']):,} boxes but no relations; {NEEDS}")
-        if "rel_categories" not in file:
+        if file.get("rel_annotations") and "rel_categories" not in file:
             raise SgpError(f"{path} has {len(file['rel_annotations']):,} relations but no names for them; {NEEDS}")
-        listed, where = file["rel_categories"], f"{path}['rel_categories']"
+        listed, where = file.get("rel_categories", []), f"{path}['rel_categories']"
         if listed and isinstance(listed[0], str):
             names = checked(list[ClassName], listed, where)
             predicates = _numbered(names, first=0 if "0" in used or _is_background(names[0]) else 1)
@@ -111,7 +135,7 @@ def maelic_parts(paths: Mapping[str, Path]) -> Iterator[tuple[str, Part]]:
             predicates = names_by_id(checked(list[Category], listed, where), path)
 
         relations = defaultdict(list)
-        for row in file["rel_annotations"]:
+        for row in file.get("rel_annotations", ()):
             if len(coco.anns) < len(file["annotations"]) and "image_id" not in row:
                 raise SgpError(f"{path}: annotation ids repeat between images, so each relation needs an image_id")
             ends = row["subject_id"], row["object_id"]

@@ -17,7 +17,7 @@ from sgp.settings import UserPath
 ADVICE = Advice(
     boxes="In GQA's layout, x and y are a box's top left corner and w and h its size, in pixels",
     relations="In GQA's layout, a relation's `object` is a key of the same image's `objects`",
-    no_relations="they are listed under their subjects, and data.labels and data.predicates may have cut them all",
+    no_relations="list each relation under its subject; data.labels and data.predicates may have cut them all",
 )
 
 
@@ -48,7 +48,7 @@ def read(
     collector = GraphCollector()
     for split, path in files.items():
         for image_id, scene in stream_members(Scene, path):
-            objects, width, height = scene["objects"].values(), scene.get("width"), scene.get("height")
+            objects = scene["objects"].values()
             positions = {object_id: position for position, object_id in enumerate(scene["objects"])}
             entities = [(o["name"], (o["x"], o["y"], o["x"] + o["w"], o["y"] + o["h"])) for o in objects]
             relations = [
@@ -56,10 +56,10 @@ def read(
                 for subject, entity in enumerate(objects)
                 for relation in entity.get("relations") or ()
             ]
-            collector.add(split, image_id, entities, relations, size=(width, height) if width and height else None)
+            collector.add(split, image_id, entities, relations, size=(scene.get("width"), scene.get("height")))
 
     images = options.images or root
     splits = named_by_id(collector.splits(options.stats, labels, predicates), images)
     splits, found = measure(splits, images, options.stats, upright=False)
     title = "GQA (commonest classes)" if labels or predicates else "GQA"
-    return Source(splits, Origin("gqa", title), found, advice=ADVICE)
+    return Source(splits, Origin("gqa", title), found, advice=ADVICE, published=True)

@@ -9,12 +9,12 @@ from typing import Annotated, Any
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from sgp.data.preprocess.collector import GraphCollector
+from sgp.data.preprocess.collector import Entity, GraphCollector, Scene, from_triples
 from sgp.data.preprocess.image_sizes import fractions_to_pixels, measure, named_by_id
 from sgp.data.preprocess.json_files import ClassName, checked
-from sgp.data.preprocess.layouts import by_split, split_in_name, unknown_layout, visible
+from sgp.data.preprocess.layouts import split_files, visible
 from sgp.data.preprocess.misreading import stop_unless_forced
-from sgp.data.preprocess.source import Advice, PreprocessStats, ReaderOptions, Source, folder
+from sgp.data.preprocess.source import Advice, PreprocessStats, ReaderOptions, Source
 from sgp.data.store import Origin
 from sgp.errors import SgpError, first_few
 from sgp.progress import tqdm
@@ -30,12 +30,10 @@ COLUMNS = ("ImageID", "RelationshipLabel", *(name for label, box in ENDS for nam
 
 Fraction = Annotated[float, Field(ge=-1, le=2)]  # generous: what is outside the image is clipped
 Row = TypedDict("Row", {name: Fraction if name[0] in "XY" else ClassName for name in COLUMNS})  # type: ignore[misc]
-Entity = tuple[str, tuple[float, ...]]  # a label's code and a box
-Scene = tuple[dict[Entity, int], list[tuple[int, int, str]]]  # each distinct entity's position, and the relations
 
 
 def read(options: ReaderOptions, *, root: UserPath | None) -> Source:
-    root, files = _files(root)
+    root, files = split_files(root, "*vrd.csv", "file such as oidv6-train-annotations-vrd.csv", named=True)
     stats, images, collector = options.stats, options.images or root, GraphCollector()
     scenes = {split: _scenes(path, split, stats) for split, path in files.items()}
     names = _names(root, {code for each in scenes.values() for ends, _ in each.values() for code, _ in ends}, options)
@@ -44,22 +42,12 @@ def read(options: ReaderOptions, *, root: UserPath | None) -> Source:
             collector.add(split, image_id, [(names[code], box) for code, box in entities], relations)
     splits, found = measure(named_by_id(collector.splits(stats), images), images, stats, upright=False)
     splits, units = fractions_to_pixels(splits, stats)
-    return Source(splits, Origin("open_images", "Open Images", box_units=units), found, advice=ADVICE)
-
-
-def _files(root: Path | None) -> tuple[Path, dict[str, Path]]:
-    """The challenges' folders also hold the boxes and image labels, as SPLIT-vrd-bbox.csv and SPLIT-vrd-labels.csv."""
-    if root and root.is_file():
-        return root.parent, by_split([root], "")
-    root = folder(root, "data.root")
-    if not (paths := [path for path in visible(root, "*vrd.csv") if split_in_name(path.name)]):
-        raise unknown_layout(root, "file such as oidv6-train-annotations-vrd.csv", "data.root=FILE names another")
-    return root, by_split(paths, "remove one, or name one as data.root=FILE")
+    return Source(splits, Origin("open_images", "Open Images", box_units=units), found, advice=ADVICE, published=True)
 
 
 def _scenes(path: Path, split: str, stats: PreprocessStats) -> dict[str, Scene]:
     """By image id. An image's rows need not be together."""
-    scenes: defaultdict[str, Scene] = defaultdict(lambda: ({}, []))
+    triples: defaultdict[str, list[tuple[Entity, Entity, str]]] = defaultdict(list)
     lines = _lines(path)
     spellings = {name.lower(): name for name in COLUMNS} | {"relationlabel": "RelationshipLabel"}
     header = [spellings.get(name.strip().lower(), name) for name in next(lines, (0, []))[1]]
@@ -73,12 +61,9 @@ def _scenes(path: Path, split: str, stats: PreprocessStats) -> dict[str, Scene]:
             stats.add(f"attribute rows, whose predicate is `{ATTRIBUTE}` (dropped)", split)
             continue
         row: Any = checked(Row, dict(zip(header, cells, strict=True)), f"{path}, line {number}: ")
-        entities, relations = scenes[row["ImageID"]]
-        subject, object_ = (
-            entities.setdefault((row[label], tuple(row[name] for name in box)), len(entities)) for label, box in ENDS
-        )
-        relations.append((subject, object_, row["RelationshipLabel"]))
-    return scenes
+        subject, object_ = ((row[label], tuple(row[name] for name in box)) for label, box in ENDS)
+        triples[row["ImageID"]].append((subject, object_, row["RelationshipLabel"]))
+    return {image_id: from_triples(rows) for image_id, rows in triples.items()}
 
 
 def _names(root: Path, codes: set[str], options: ReaderOptions) -> dict[str, str]:

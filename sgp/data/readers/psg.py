@@ -3,17 +3,17 @@
 from pathlib import Path
 from typing import Literal, NotRequired
 
-import numpy as np
 from pydantic import NonNegativeInt
 from typing_extensions import TypedDict
 
+from sgp.data.preprocess.collector import GraphCollector
 from sgp.data.preprocess.image_sizes import locate, measure
 from sgp.data.preprocess.json_files import Box, ClassName, Id, Name, Position, Side, stream_checked
 from sgp.data.preprocess.layouts import unknown_layout, visible
 from sgp.data.preprocess.source import Advice, ReaderOptions, Source, folder
 from sgp.data.store import Origin
 from sgp.errors import SgpError
-from sgp.graph import Graphs, SceneGraph, Vocabulary
+from sgp.graph import Vocabulary
 from sgp.settings import UserPath
 
 IMAGE_FOLDERS = ("", "coco/", "../coco/", "images/")
@@ -44,21 +44,30 @@ def read(options: ReaderOptions, *, root: UserPath | None) -> Source:
     things, stuff, predicates = (
         list(stream_checked(ClassName, path, f"{kind}_classes")) for kind in ("thing", "stuff", "predicate")
     )
-    if not (things + stuff and predicates):
+    if not (labels := things + stuff):
         raise SgpError(f"{path} is not in PSG's layout: it needs thing_classes, stuff_classes and predicate_classes")
-    vocabulary, images = Vocabulary.of(things + stuff, predicates), options.images or path.parent
-    test_ids = set(stream_checked(Id, path, "test_image_ids"))
-
-    graphs: dict[str, list[SceneGraph]] = {"train": [], "test": []}
-    for record in stream_checked(Record, path, "data"):
-        graphs["test" if record["image_id"] in test_ids else "train"].append(_graph(record, vocabulary, images, path))
-    options.stats.add("test_image_ids without an image (ignored)", "test", max(len(test_ids) - len(graphs["test"]), 0))
-    splits = {split: Graphs.of(vocabulary, each) for split, each in graphs.items()}
-    splits, found = measure(splits, images, options.stats, upright=False)
-    options.stats.notes.append(
-        "Entities are matched by box. This is not PSG's mask protocol, so results do not compare."
+    collector, images, stats = (
+        GraphCollector(Vocabulary.of(labels, predicates)),
+        options.images or path.parent,
+        options.stats,
     )
-    return Source(splits, Origin("psg", "PSG (boxes, not masks)"), found, advice=ADVICE)
+    test_ids, seen = set(stream_checked(Id, path, "test_image_ids")), set()
+    for record in stream_checked(Record, path, "data"):
+        seen.add(image_id := record["image_id"])
+        try:
+            entities = [(labels[box["category_id"]], _corners(box)) for box in record["annotations"]]
+            relations = [(s, o, predicates[p]) for s, o, p in record.get("relations") or ()]
+        except IndexError as error:
+            raise SgpError(
+                f"{path}: image {image_id} uses an id past the end of the class lists; ids count from 0"
+            ) from error
+        file = locate(images, [place + record["file_name"].replace("\\", "/") for place in IMAGE_FOLDERS])
+        split = "test" if image_id in test_ids else "train"
+        collector.add(split, image_id, entities, relations, file=file, size=(record["width"], record["height"]))
+    stats.add("test_image_ids without an image (ignored)", "test", len(test_ids - seen))
+    splits, found = measure(collector.splits(stats), images, stats, upright=False)
+    stats.notes.append("Entities are matched by box. This is not PSG's mask protocol, so results do not compare.")
+    return Source(splits, Origin("psg", "PSG (boxes, not masks)"), found, advice=ADVICE, published=True)
 
 
 def _find(root: Path) -> Path:
@@ -67,22 +76,6 @@ def _find(root: Path) -> Path:
     return paths[0]
 
 
-def _graph(record: Record, vocabulary: Vocabulary, images: Path, path: Path) -> SceneGraph:
-    annotations, rows = record["annotations"], record.get("relations") or []
-    labels, relations = [box["category_id"] for box in annotations], [(s, o, p + 1) for s, o, p in rows]
-    if any(n >= len(vocabulary.labels) for n in labels) or any(p >= len(vocabulary.predicates) for *_, p in relations):
-        raise SgpError(
-            f"{path}: image {record['image_id']} uses an id past the end of the class lists; ids count from 0"
-        )
-    boxes = np.array([box["bbox"] for box in annotations]).reshape(-1, 4)
-    has_size = np.array([box.get("bbox_mode") == 1 for box in annotations], bool)
-    boxes[has_size, 2:] += boxes[has_size, :2]
-    return SceneGraph(
-        vocabulary,
-        boxes,
-        np.array(labels, np.int64),
-        np.array(relations, np.int64).reshape(-1, 3),
-        image_id=record["image_id"],
-        file=locate(images, [place + record["file_name"].replace("\\", "/") for place in IMAGE_FOLDERS]),
-        size=(record["width"], record["height"]) if record["width"] and record["height"] else None,
-    )
+def _corners(annotation: Annotation) -> Box:
+    x, y, right, bottom = annotation["bbox"]
+    return (x, y, x + right, y + bottom) if annotation.get("bbox_mode") == 1 else (x, y, right, bottom)

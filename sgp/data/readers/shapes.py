@@ -5,7 +5,6 @@ alike in every theme: the same yellow disc is a sun, a lemon, a ball or a buoy, 
 Background, position and size are drawn without regard to theme or label. Relations follow from the boxes alone.
 """
 
-import hashlib
 import io
 from collections.abc import Callable, Iterator, Set
 from dataclasses import replace
@@ -19,6 +18,7 @@ from pydantic import Field
 from sgp.data.preprocess.source import ReaderOptions, Share, Source
 from sgp.data.store import SPLITS, Origin
 from sgp.graph import Graphs, Ints, SceneGraph, Vocabulary
+from sgp.identity import identity
 from sgp.progress import tqdm
 
 SIZE = 96
@@ -75,16 +75,16 @@ def read(options: ReaderOptions, *, train: Count, val: Count, test: Count | Shar
         test = max(round(test * train), min(train, 1))
         train -= test
     graphs: dict[str, list[SceneGraph]] = {split: [] for split in SPLITS}
-    encoded, content = {}, hashlib.sha256()
+    encoded = {}
     for number, (split, count) in enumerate(zip(SPLITS, (train, val, int(test)), strict=True)):
         random = np.random.default_rng([options.seed, number])
         for index in tqdm(range(count), f"{split} scenes", delay=2, leave=False):
             graph = replace(_scene(random), image_id=f"{split}-{index:05}")
             graphs[split].append(graph)
             encoded[graph.image_id] = _paint(graph, random)
-            content.update(graph.image_id.encode() + encoded[graph.image_id])
 
-    images, subfolder = options.images or options.store.with_suffix(".images"), content.hexdigest()[:12]
+    images = options.images or options.store.with_suffix(".images")
+    subfolder = identity({image_id: np.frombuffer(png, np.uint8) for image_id, png in encoded.items()})
     (images / subfolder).mkdir(parents=True, exist_ok=True)
     for image_id, png in encoded.items():
         path = images / subfolder / f"{image_id}.png"
@@ -98,7 +98,7 @@ def read(options: ReaderOptions, *, train: Count, val: Count, test: Count | Shar
         split: Graphs.of(VOCABULARY, (replace(graph, file=f"{subfolder}/{graph.image_id}.png") for graph in scenes))
         for split, scenes in graphs.items()
     }
-    return Source(splits, Origin("shapes", "Shapes"), images, captions)
+    return Source(splits, Origin("shapes", "Shapes"), images, captions, published=True)
 
 
 def relate(boxes: Ints) -> Ints:

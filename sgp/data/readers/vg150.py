@@ -14,7 +14,7 @@ from sgp.data.preprocess.image_sizes import measure
 from sgp.data.preprocess.json_files import ClassName, read_checked
 from sgp.data.preprocess.sanitize import loose_relations
 from sgp.data.preprocess.source import PreprocessStats, ReaderOptions, Source
-from sgp.data.preprocess.splits import cut_val, take
+from sgp.data.preprocess.splits import annotated, take, with_val
 from sgp.data.preprocess.summary import count
 from sgp.data.readers import vg_reference as reference
 from sgp.data.readers.vg_files import Folder, without_corrupt
@@ -55,7 +55,8 @@ def read(
     members = {name: columns.split == code for name, code in SPLIT_CODES.items()}
     whole = count({name: take(rows, np.flatnonzero(member)) for name, member in members.items() if member.any()})
     stats.read.update((kind, Counter(counts)) for kind, counts in whole.items())
-    splits, images = measure(keep_related(rows, members, stats), folder.images, stats, upright=False)
+    splits = split_rows(rows, members, val, options)
+    splits, images = measure(folder.limited(splits), folder.images, stats, upright=False)
     units = "pixels"
     if box_format == "cxcywh_1024":
         splits = {name: replace(graphs, boxes=_to_pixels(graphs)) for name, graphs in splits.items()}
@@ -65,23 +66,20 @@ def read(
                 units = f"pixels; where an image's size is unknown, its longer side counts as {FRAME}"
 
     test_ids = [rows.image_ids[row] for row in np.flatnonzero(members["test"]).tolist()]
-    comparable = _is_released(splits, test_ids, stats) and box_format == "cxcywh_1024"
+    comparable = not options.limit and _is_released(splits, test_ids, stats) and box_format == "cxcywh_1024"
     origin = Origin("vg150", "VG150" if comparable else "VG150-like", box_units=units, comparable=comparable)
-    return Source(with_val(splits, val, options), origin, images, folder.captions, ADVICE, columns.may_be_corners)
+    return Source(splits, origin, images, folder.captions, ADVICE, columns.may_be_corners, published=True)
 
 
-def keep_related(rows: Graphs, members: dict[str, np.ndarray], stats: PreprocessStats) -> dict[str, Graphs]:
-    """Each split's images that have a relation. `members` are masks over `rows`."""
-    related = rows.relation_counts > 0
+def split_rows(rows: Graphs, members: dict[str, np.ndarray], val: Val, options: ReaderOptions) -> dict[str, Graphs]:
+    """Each split's images that have a relation, with a val split. `members` are masks over `rows`."""
+    related = annotated(rows)
     for name, member in members.items():
-        stats.add("images without a relation (dropped)", name, np.count_nonzero(member & ~related))
-    return {name: take(rows, np.flatnonzero(member & related)) for name, member in members.items()}
-
-
-def with_val(splits: dict[str, Graphs], val: Val, options: ReaderOptions) -> dict[str, Graphs]:
-    if len(splits["train"]) < 2 or splits.get("val"):
+        options.stats.add("images without a relation (dropped)", name, np.count_nonzero(member & ~related))
+    splits = {name: take(rows, np.flatnonzero(member & related)) for name, member in members.items()}
+    if options.test and not splits["test"]:  # both are dealt later
         return splits
-    return splits | cut_val(splits["train"], options.stats, options.seed if val == "random" else None)
+    return with_val(splits, options.stats, options.seed if val == "random" else None)
 
 
 def _vocabulary(path: Path) -> Vocabulary:

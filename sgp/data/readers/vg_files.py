@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Iterator, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import NotRequired, Self, TypeVar
+from typing import Any, NotRequired, Self, TypeVar
 
 import numpy as np
 from typing_extensions import TypedDict
@@ -15,6 +15,7 @@ from sgp.data.preprocess.image_sizes import locate
 from sgp.data.preprocess.json_files import Id, Side, stream_checked
 from sgp.data.preprocess.layouts import unknown_layout
 from sgp.data.preprocess.source import PreprocessStats, ReaderOptions, folder
+from sgp.data.preprocess.splits import limited
 from sgp.errors import SgpError
 from sgp.graph import Graphs, Vocabulary
 
@@ -67,7 +68,7 @@ def records(kind: type[R], path: Path, stats: PreprocessStats) -> Iterator[tuple
     """Each image's id and record, streamed."""
     seen = set()
     for record in stream_checked(kind, path):
-        if (image_id := _image_id(record)) is None:
+        if (image_id := record.get("image_id") or record.get("id")) is None:
             stats.add(f"records of {path.name} without an image id (dropped)")
         elif image_id in seen:
             stats.add(f"records of {path.name} that repeat an image id (dropped)")
@@ -82,6 +83,7 @@ class Folder:
     remotes: Mapping[str, Remote]
     download: bool
     options: ReaderOptions
+    _urls: dict[str, str] = field(default_factory=dict)  # of the listed images that are to be downloaded one by one
 
     @classmethod
     def open(
@@ -92,7 +94,7 @@ class Folder:
             raise SgpError(f"data.files.{min(unknown)} is not a key; the choices are: {', '.join(NAMES)}")
         self = cls(root or HOME, remotes, root is None if download is None else download, options)
         if self.download:
-            has_images = options.images is not None or bool(self._image_files())
+            has_images = options.images or options.limit or self._image_files()
             self._fetch([key for key in remotes if not (has_images and key in ARCHIVES)])
         folder(self.root, "data.root")
         return self
@@ -116,23 +118,38 @@ class Folder:
     def image_list(self, listed: Mapping[str, ImageRecord], vocabulary: Vocabulary) -> Graphs:
         """The listed images as graphs without boxes."""
         present = self._image_files()
-        if self.download and self.options.images is None and any(f"{each}.jpg" not in present for each in listed):
+        lacking = [each for each in listed if f"{each}.jpg" not in present]
+        if lacking and self.download and self.options.images is None and self.options.limit:
+            self._urls.update({each: url for each in lacking if each.isdigit() and (url := listed[each].get("url"))})
+        elif lacking and self.download and self.options.images is None:
             self._fetch(list(ARCHIVES))
             present = self._image_files()
-        sizes = np.array([(row.get("width") or 0, row.get("height") or 0) for row in listed.values()], np.int64)
-        sizes = sizes.reshape(-1, 2)
-        no_rows = np.zeros(len(listed) + 1, np.int64)
-        return Graphs(
-            vocabulary,
-            image_ids=list(listed),
-            files=[self._file(image_id, row, present) for image_id, row in listed.items()],
-            sizes=sizes * sizes.all(1, keepdims=True),
-            box_starts=no_rows,
-            boxes=np.empty((0, 4), np.float32),
-            labels=np.empty(0, np.int64),
-            relation_starts=no_rows,
-            relations=np.empty((0, 3), np.int64),
+        sizes = np.array([(row.get("width") or 0, row.get("height") or 0) for row in listed.values()], int).reshape(
+            -1, 2
         )
+        files, no_rows = (
+            [self._file(each, row, present) for each, row in listed.items()],
+            np.zeros(len(listed) + 1, int),
+        )
+        columns: dict[str, Any] = {
+            "box_starts": no_rows,
+            "relation_starts": no_rows,
+            "sizes": sizes * sizes.all(1, keepdims=True),
+        }
+        return replace(Graphs.of(vocabulary, ()), image_ids=list(listed), files=files, **columns)
+
+    def limited(self, splits: dict[str, Graphs]) -> dict[str, Graphs]:
+        """The splits under `data.limit`. Their few images are downloaded one by one, in place of the archives."""
+        if not self.options.limit or (self.options.test and not splits["test"]):  # that one is yet to be cut
+            return splits
+        splits = limited(splits, self.options.limit, self.options.stats)
+        wanted = [each for graphs in splits.values() for each in graphs.image_ids if each in self._urls]
+        fetch(
+            {f"{each}.jpg": Remote(urls=[self._urls[each]], checksums=[], size=0) for each in wanted},
+            self.root / "images",
+        )
+        files = {each: f"images/{each}.jpg" for each in wanted}
+        return {name: replace(g, files=list(map(files.get, g.image_ids, g.files))) for name, g in splits.items()}
 
     def captions(self, image_ids: Set[str]) -> Iterator[str]:
         if path := self.find("captions"):
@@ -174,10 +191,6 @@ def without_corrupt(listed: Mapping[str, ImageRecord], stats: PreprocessStats) -
     kept = {image_id: record for image_id, record in listed.items() if image_id not in CORRUPT_IDS}
     stats.add("images known to be corrupt (dropped)", count=len(listed) - len(kept))
     return kept
-
-
-def _image_id(record: Record) -> str | None:
-    return record.get("image_id") or record.get("id")
 
 
 def _lower_suffix(name: str) -> str:

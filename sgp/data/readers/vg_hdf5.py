@@ -8,9 +8,8 @@ import numpy as np
 
 from sgp.data.preprocess.misreading import stop_unless_forced, valid_as_corners
 from sgp.data.preprocess.source import Advice, ReaderOptions
-from sgp.data.preprocess.splits import run_rows
 from sgp.errors import SgpError
-from sgp.graph import Floats, Ints, Vocabulary, starts
+from sgp.graph import Floats, Ints, Vocabulary, expand, starts
 
 FRAME = 1024  # the longer side of every image, in the file's boxes
 MOST_PAST_FRAME = 0.05  # of the boxes; with more, they are not on that scale
@@ -18,7 +17,7 @@ ADVICE = Advice(
     boxes=f"Xu et al.'s boxes_{FRAME} holds centres and sizes on a {FRAME} scale. For corners in pixels, set "
     "data.box_format=xyxy; for a corner and a size in pixels, data.box_format=xywh",
     relations="In Xu et al.'s layout, `relationships` cites rows of the whole file's boxes, from 0",
-    no_relations="only images with a relation, and with the split code 0, 1 or 2, are kept",
+    no_relations="fill `relationships` and `predicates`, for images with the split code 0, 1 or 2",
 )
 
 BoxFormat = Literal["cxcywh_1024", "xyxy", "xywh"]
@@ -39,7 +38,7 @@ def read_columns(
                 options.stats.notes.append("The splits are split_rel's; data.split_array=split uses the other array.")
             split = file[split_array or ("split_rel" if "split_rel" in file else "split")][()].ravel()
             (first_box, box_counts), (first_relation, relation_counts) = _runs(file, "box"), _runs(file, "rel")
-            box_rows, relation_rows = run_rows(first_box, box_counts), run_rows(first_relation, relation_counts)
+            box_rows, relation_rows = expand(first_box, box_counts)[1], expand(first_relation, relation_counts)[1]
             boxes, labels = file[f"boxes_{FRAME}"][()][box_rows], _integers(file, "labels").ravel()[box_rows] - 1
             ends = _integers(file, "relationships")[relation_rows] - np.repeat(first_box, relation_counts)[:, None]
             predicates = _integers(file, "predicates").ravel()[relation_rows]

@@ -19,15 +19,8 @@ from sgp.data.preprocess.misreading import stop_unless_forced
 from sgp.data.preprocess.sanitize import MISSING_BOX
 from sgp.data.preprocess.source import Advice, PreprocessStats, ReaderOptions, Source, folder
 from sgp.data.readers import vg_reference as reference
-from sgp.data.readers.vg150 import SPLIT_CODES, Val, keep_related, with_val
-from sgp.data.readers.vg_files import (
-    HOME,
-    NAMES,
-    Folder,
-    ImageRecord,
-    from_visual_genome,
-    without_corrupt,
-)
+from sgp.data.readers.vg150 import SPLIT_CODES, Val, split_rows
+from sgp.data.readers.vg_files import HOME, NAMES, Folder, ImageRecord, from_visual_genome, without_corrupt
 from sgp.data.readers.vg_join import Merged, Names, merged_images
 from sgp.data.readers.vg_steps import parse_aliases
 from sgp.data.store import Origin
@@ -39,7 +32,7 @@ ALIAS_KEYS = ("object_aliases", "predicate_aliases")
 LEAST_NAMED = 0.1  # of the boxes: with fewer in VG150's vocabulary, the data is not Visual Genome
 ADVICE = Advice(
     boxes="In Visual Genome's layout, x and y are a box's top left corner and w and h its size, in pixels",
-    no_relations="only images with a relation are kept, and data.labels and data.predicates may have cut them all",
+    no_relations="fill relationships.json; data.labels and data.predicates may have cut them all",
 )
 
 
@@ -65,7 +58,10 @@ def read(
     if visual_genome:
         image_records = without_corrupt(image_records, stats)
     listed = source.image_list(image_records, reference.VOCABULARY)
-    measured, images = measure({"all": listed}, source.images, stats, upright=False)
+    # With a limit, the images may be yet to come, so they are counted later.
+    measured, images = measure(
+        {"all": listed}, source.images, PreprocessStats() if options.limit else stats, upright=False
+    )
     listed = measured["all"]
     unsized = [listed.image_ids[row] for row in np.flatnonzero(listed.sizes[:, 0] == 0).tolist()]
     if visual_genome and unsized:
@@ -86,7 +82,9 @@ def read(
     rows = _in_vocabulary(merged, listed, labels, predicates, options, visual_genome=visual_genome)
 
     members = _members(list(image_records.values()), options, visual_genome=visual_genome)
-    splits = with_val(keep_related(rows, members, stats), val, options)
+    splits = split_rows(rows, members, val, options)
+    if options.limit:
+        splits, images = measure(source.limited(splits), source.images, stats, upright=False)
     stats.notes.append(
         "Rebuilt from the raw files, so not comparable with published VG150 results. For data of your own, "
         "data.visual_genome=false keeps every name and box."
@@ -94,7 +92,7 @@ def read(
         else "Read as your own data, with every name and box: data.visual_genome=true applies Visual Genome's rules."
     )
     title = "VG150-like" if visual_genome else source.root.resolve().name
-    return Source(splits, Origin("vg_raw", title), images, source.captions, ADVICE)
+    return Source(splits, Origin("vg_raw", title), images, source.captions, ADVICE, published=visual_genome)
 
 
 def _in_vocabulary(
