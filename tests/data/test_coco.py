@@ -131,7 +131,7 @@ def fractions(file):
             "['annotations'][1]['bbox'] is [1, 2, 3], which has too few values",
         ),
         (lambda file: file["annotations"][1].pop("bbox"), "[1] has no 'bbox'; its keys are: id, image_id, category_id"),
-        (lambda file: file.update(images={}), "['images'] is {}, but it should be a list"),
+        (lambda file: file.update(images={}), "['images'] is {}, but it should be a valid list"),
         (lambda file: file["annotations"][1].update(bbox=[1, 2, 3, float("nan")]), "finite"),
         (lambda file: file["annotations"][1].update(category_id=9), "image 8 uses category 9"),
         (lambda file: file["annotations"][1].update(id=80), "two annotations of one image have the same id"),

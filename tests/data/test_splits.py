@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
+from scipy.cluster.hierarchy import DisjointSet
 
 from sgp.data.preprocess import copies
 from sgp.data.store import Store
@@ -136,20 +137,26 @@ def test_a_limit_keeps_some_images_of_each_split():
     assert "data.limit=0" in failure("label_studio", "export.json", "data.limit=0")
 
 
-def test_one_background_with_other_objects_and_generated_scenes_are_not_copies(shapes):
-    for n in range(6):
-        image = photograph(0)
-        image.paste("white", (20 + 28 * n, 40, 40 + 28 * n, 55))
+def test_a_fixed_cameras_frames_are_copies_only_if_the_same_things_are_in_them():
+    for n in range(80):
+        image, (x, y) = photograph(0), (20 + 16 * (n % 10), 12 + 9 * (n // 10))
+        image.paste("white", (x, y, x + 16, y + 10))
         image.save(f"{n}.png")
-    paths = [*Path().glob("*.png"), *Store.open(shapes).image_paths("train")]
-    assert len(set(copies.find_copies(paths))) == 66
+        ImageEnhance.Brightness(image).enhance(0.98).save(f"{n}.jpg")
+    groups = copies.find_copies([Path(f"{n}.{suffix}") for suffix in ("png", "jpg") for n in range(80)])
+    assert groups[:80].tolist() == groups[80:].tolist()
+    assert len(set(groups)) > 60
+
+
+def test_generated_scenes_are_not_copies(shapes):
+    assert len(set(copies.find_copies(Store.open(shapes).image_paths("train")))) == 60
 
 
 def test_comparisons_stay_few_when_all_hashes_are_alike(monkeypatch):
     compared, count = [], 2000
     monkeypatch.setattr(copies, "are_copies", lambda *pair: compared.append(pair))
     hashes = np.random.default_rng(0).random((count, 64)) < 0.05
-    assert len(set(copies.group(hashes, list(np.arange(count)[:, None])))) == count
+    copies.join_copies(DisjointSet(range(count)), hashes, dict.fromkeys(range(count)))
     assert count < len(compared) <= copies.MAX_MISSES * count / 2
 
 

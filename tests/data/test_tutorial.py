@@ -35,19 +35,22 @@ def test_the_tutorial_goes_from_an_export_to_graphs_and_back(shapes):
     for graph, path in zip(scenes, store.image_paths("val"), strict=True):
         shutil.copy(path, photos / graph.file)
     write_tasks(Path(), scenes[:LABELLED], store.vocabulary, local_files_url(photos))
-    write_json(Path("export.json"), submitted(json.loads(Path(TASKS).read_text())))
+    tasks = submitted(json.loads(Path(TASKS).read_text()))
+    write_json(Path("export.json"), tasks[:-2])
+    write_json(Path("test.json"), tasks[-2:])
 
     for line in re.findall(r"^\$ sgp (.*)", PAGE, re.MULTILINE):
         command, *keys = shlex.split(line)
         sgp(command, *keys, *SMALL[command])
         if command == "predict":
             drafts = json.loads(Path("graphs", TASKS).read_text())
-            write_json(Path("corrected.json"), drafts[:LABELLED] + submitted(drafts[LABELLED:]))
+            write_json(Path("corrected.json"), drafts[: LABELLED - 1] + submitted(drafts[LABELLED - 1 :]))
 
     first, second = (Store.open(f"data/{name}.h5").splits.values() for name in ("mine", "more"))
     assert [len(graphs) for graphs in first] == [7, 1, 2]
     read = {graph.image_id: (graph.boxes.tolist(), graph.triples()) for graphs in first for graph in graphs}
     assert read == {graph.image_id: (graph.boxes.tolist(), graph.triples()) for graph in scenes[:LABELLED]}
+    assert [*first][-1].boxes.tolist() == [*second][-1].boxes.tolist()  # although a test image was drafted too
     assert sum(map(len, second)) == LABELLED + CORRECTED
     assert "mAP50" in json.loads(Path("runs/mine/metrics.json").read_text())["sgdet"]
     named = re.findall(r"`((?:data|runs|graphs)/[\w./]+)`", PAGE)

@@ -1,6 +1,7 @@
 """Finding copies and near-copies: a perceptual hash proposes pairs of images, and their thumbnails decide."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,9 +18,10 @@ from sgp.graph import Ints
 from sgp.progress import tqdm
 
 SIDE = 32  # of a thumbnail
-MAX_BITS = 18  # of the hash's 64, in which the images of a proposed pair may differ
+HASH_SIZES = (16, 8)  # the fine hash tells one camera's frames apart, and the coarse one outlasts a shift
+MAX_DISTANCE = 0.29  # the share of a hash's bits in which the images of a proposed pair may differ
 ORDERS = 64  # in which the hashes are sorted
-MAX_MISSES = 4  # comparisons that an image may fail, which bounds the time when all images look alike
+MAX_MISSES = 4  # comparisons that an image may fail for each hash, which bounds the time when all images look alike
 MEAN_ERROR, WORST_ERROR = 0.17, 0.8  # between near-copies, in standard deviations of a thumbnail
 
 Pixels = NDArray[np.uint8]
@@ -29,25 +31,25 @@ def find_copies(paths: Sequence[Path | None]) -> Ints:
     """[G] a number that each image shares with its copies, and with theirs."""
     with ThreadPoolExecutor(4) as pool:
         found = list(tqdm(pool.map(_thumbnail, paths), "looking for copies", len(paths), delay=2, leave=False))
+    groups, seen = DisjointSet(range(len(paths))), dict[bytes, int]()
     thumbnails = {index: each for index, each in enumerate(found) if each is not None}
-    hashes = np.array([phash(Image.fromarray(each)).hash for each in thumbnails.values()], bool).reshape(-1, 64)
-    groups, readable = np.arange(len(paths)), np.array(list(thumbnails), int)
-    groups[readable] = readable[group(hashes, list(thumbnails.values()))]
-    return groups
-
-
-def group(hashes: NDArray[np.bool_], thumbnails: Sequence[Pixels]) -> Ints:
-    """[G] one member of each image's group, given [G, 64] bits."""
-    groups, misses, seen = DisjointSet(range(len(hashes))), [0] * len(hashes), dict[bytes, int]()
-    for index, thumbnail in enumerate(thumbnails):
+    for index, thumbnail in thumbnails.items():
         groups.merge(index, seen.setdefault(thumbnail.tobytes(), index))
-    for a, b in zip(*near_pairs(hashes), strict=True):
+    for size in HASH_SIZES:
+        hashes = [phash(Image.fromarray(each), size, SIDE // size).hash for each in thumbnails.values()]
+        join_copies(groups, np.array(hashes, bool).reshape(-1, size**2), thumbnails)
+    return np.array([groups[index] for index in range(len(paths))])
+
+
+def join_copies(groups: DisjointSet, hashes: NDArray[np.bool_], thumbnails: Mapping[int, Pixels]) -> None:
+    """`hashes` has a row of bits for each thumbnail."""
+    indices, misses = np.array(list(thumbnails), int), Counter[int]()
+    for a, b in zip(*(indices[ends].tolist() for ends in near_pairs(hashes)), strict=True):
         if max(misses[a], misses[b]) < MAX_MISSES and not groups.connected(a, b):
             if are_copies(thumbnails[a], thumbnails[b]):
                 groups.merge(a, b)
             else:
-                misses[a], misses[b] = misses[a] + 1, misses[b] + 1
-    return np.array([groups[index] for index in range(len(hashes))], int)
+                misses.update((a, b))
 
 
 def near_pairs(hashes: NDArray[np.bool_]) -> tuple[Ints, Ints]:
@@ -55,13 +57,14 @@ def near_pairs(hashes: NDArray[np.bool_]) -> tuple[Ints, Ints]:
 
     Similar hashes are likely to be neighbours once they are sorted, for at least one random order of their bits.
     """
-    random, count, pairs = np.random.default_rng(0), len(hashes), []
+    random, (count, length), pairs = np.random.default_rng(0), hashes.shape, []
+    packed = np.packbits(hashes, axis=1).view(np.uint64)
     for _ in range(ORDERS):
-        values = np.packbits(hashes.take(random.permutation(64), axis=1)).view(np.uint64)
-        order = np.argsort(values, kind="stable")
+        keys = np.packbits(hashes.take(random.permutation(length)[:64], axis=1)).view(np.uint64)
+        order = np.argsort(keys, kind="stable")
         a, b = np.minimum(order[:-1], order[1:]), np.maximum(order[:-1], order[1:])
-        bits = np.bitwise_count(values[a] ^ values[b]).astype(np.int64)
-        pairs.append(((bits * count + a) * count + b)[bits <= MAX_BITS])
+        bits = np.bitwise_count(packed[a] ^ packed[b]).sum(1, np.int64)
+        pairs.append(((bits * count + a) * count + b)[bits <= MAX_DISTANCE * length])
     ranked = np.unique(np.concatenate(pairs), return_counts=True)[0]
     return ranked // count % count, ranked % count
 

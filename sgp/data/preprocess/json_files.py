@@ -41,16 +41,6 @@ Position = Annotated[int, Field(gt=-(2**31), lt=2**31)]  # in a list; one that i
 Box = tuple[Coordinate, Coordinate, Coordinate, Coordinate]
 
 _adapter = cache(TypeAdapter)
-_EXPECTED = {  # by the start of pydantic's name for a fault
-    "dict": "an object",
-    "list": "a list",
-    "tuple": "a list",
-    "int": "a whole number",
-    "float": "a number",
-    "finite": "a finite number",
-    "string_type": "text",
-    "bool": "true or false",
-}
 
 
 def checked(kind: type[T], value: Any, where: str) -> T:
@@ -105,11 +95,9 @@ def _fault(error: ValidationError, value: Any) -> str:
     if first["type"] == "missing" and isinstance(value, dict):
         return f"{place} has no {first['loc'][-1]!r}; its keys are: {first_few(value, 12) or 'none'}"
     if first["type"] in ("missing", "too_long"):
-        return (
-            f"{place} is {reprlib.repr(value)}, which has too {'few' if first['type'] == 'missing' else 'many'} values"
-        )
+        amount = "few" if first["type"] == "missing" else "many"
+        return f"{place} is {reprlib.repr(value)}, which has too {amount} values"
     if first["type"] == "value_error":
         return f"{place}: {first['ctx']['error']}"
-    expected = next((f"be {name}" for kind, name in _EXPECTED.items() if first["type"].startswith(kind)), None)
     shown = "null" if first["input"] is None else reprlib.repr(first["input"])
-    return f"{place} is {shown}, but it should {expected or first['msg'].partition('should ')[2] or first['msg']}"
+    return f"{place} is {shown}, but it should {first['msg'].partition('should ')[2] or first['msg']}"

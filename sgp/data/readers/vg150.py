@@ -121,23 +121,20 @@ def _is_released(splits: dict[str, Graphs], test_ids: Sequence[str], stats: Prep
         stats.notes.append("Not comparable with published VG150 results: other classes.")
         return False
 
-    def mismatch(name: str, expected: reference.Counts) -> str:
-        parts = [splits[name], splits["val"]] if name == "train" else [splits[name]]
-        found = reference.Counts(*np.sum([(len(g), len(g.boxes), len(g.relations)) for g in parts], axis=0).tolist())
-        pairs = zip(found._fields, found, expected, strict=True)
-        return ", ".join(f"{have:,} {name} {kind} (not {want:,})" for kind, have, want in pairs if have != want)
+    def mismatches(*names: str) -> list[str]:
+        found = np.sum([(len(g), len(g.boxes), len(g.relations)) for g in map(splits.__getitem__, names)], axis=0)
+        counts = zip(reference.Counts._fields, found, np.sum([reference.COUNTS[n] for n in names], axis=0), strict=True)
+        return [f"{have:,} {names[0]} {kind} (not {want:,})" for kind, have, want in counts if have != want]
 
-    train = reference.Counts(*np.add(reference.COUNTS["train"], reference.COUNTS["val"]).tolist())
-    if difference := mismatch("train", train):
-        stats.notes.append(f"Train and val together are not the released ones: {difference}.")
-    test = splits["test"]
-    checks = {
-        mismatch("test", reference.COUNTS["test"]): True,
-        "other test image ids": reference.ids_digest(test_ids) != reference.TEST_IDS_DIGEST,
-        "relations to missing boxes": loose_relations(test).any(),
-    }
-    if faults := "; ".join(fault for fault, found in checks.items() if fault and found):
-        stats.notes.append(f"Not comparable with published VG150 results: {faults}.")
+    if differences := mismatches("train", "val"):
+        stats.notes.append(f"Train and val together are not the released ones: {', '.join(differences)}.")
+    faults = mismatches("test")
+    if reference.ids_digest(test_ids) != reference.TEST_IDS_DIGEST:
+        faults.append("other test image ids")
+    if loose_relations(splits["test"]).any():
+        faults.append("relations to missing boxes")
+    if faults:
+        stats.notes.append(f"Not comparable with published VG150 results: {', '.join(faults)}.")
     else:
         stats.notes.append("The test split has the released counts and image ids: comparable with published results.")
     return not faults

@@ -1,11 +1,12 @@
 """Streaming objects.json and relationships.json, and joining them by image id.
 
-Only numbers stay in memory: every name is held once, and cited by index.
+Only numbers stay in memory: every list of names is held once, and shared.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain
+from functools import cache
+from itertools import compress
 from pathlib import Path
 from typing import NotRequired
 
@@ -46,20 +47,20 @@ class RelationshipsRecord(Record):
     relationships: list[Relationship]
 
 
-class Names:
-    """Numbers each list of raw names, and knows its normalised and aliased form."""
+Names = tuple[str, ...]
+Speller = Callable[..., Names]
+Table = tuple[Floats, tuple[Names, ...]]  # [N, 5] id, x, y, width and height; and [N] names
 
-    def __init__(self, aliases: Mapping[str, str], *, visual_genome: bool) -> None:
-        self.aliases, self.visual_genome = aliases, visual_genome
-        self.lists: list[tuple[str, ...]] = []
-        self._numbers: dict[tuple[str, ...], int] = {}
 
-    def number(self, *raw: str) -> int:
-        if raw not in self._numbers:
-            self._numbers[raw] = len(self.lists)
-            names = map(normalize_name, raw) if self.visual_genome else [normalize_class(raw[0].replace("\0", ""))]
-            self.lists.append(tuple(self.aliases.get(name, name) for name in names))
-        return self._numbers[raw]
+def speller(aliases: Mapping[str, str], *, visual_genome: bool) -> Speller:
+    """From raw names to their normalised and aliased form."""
+
+    @cache
+    def spell(*raw: str) -> Names:
+        names = map(normalize_name, raw) if visual_genome else [normalize_class(raw[0].replace("\0", ""))]
+        return tuple(aliases.get(name, name) for name in names)
+
+    return spell
 
 
 @dataclass(frozen=True)
@@ -70,32 +71,34 @@ class Merged:
     """
 
     boxes: Floats  # [N, 4]
-    names: tuple[tuple[str, ...], ...]  # [N]
+    names: tuple[Names, ...]  # [N]
     ends: Ints  # [T, 2] boxes, or MISSING_BOX
     predicates: tuple[str, ...]  # [T]
 
 
 def merged_images(
-    listed: Graphs, objects: Path, relationships: Path, names: Names, predicates: Names, stats: PreprocessStats
+    listed: Graphs, objects: Path, relationships: Path, spellers: list[Speller], stats: PreprocessStats, clean: bool
 ) -> Iterator[tuple[str, Merged]]:
+    """`spellers` are those of labels and of predicates. `clean` applies Visual Genome's rules for boxes."""
+    names, predicates = spellers
     areas = dict(zip(listed.image_ids, listed.sizes.prod(1).tolist(), strict=True))
     relations = {}
     for image_id, record in records(RelationshipsRecord, relationships, stats):
         rows = record["relationships"]
         ends = _table([end for row in rows for end in (row["subject"], row["object"])], names)
-        relations[image_id] = ends, tuple(predicates.lists[predicates.number(row["predicate"])][0] for row in rows)
+        relations[image_id] = ends, tuple(predicates(row["predicate"])[0] for row in rows)
     strays = relations.keys() - areas.keys()
 
     def merge(image_id: str, own: list[Object]) -> tuple[str, Merged]:
         ends, words = relations.pop(image_id, (_table([], names), ()))
-        return image_id, _merge(image_id, _table(own, names), ends, words, areas.pop(image_id), names, stats)
+        return image_id, _merge(image_id, _table(own, names), ends, words, areas.pop(image_id), stats, clean)
 
     for image_id, listing in records(ObjectsRecord, objects, stats):
         if image_id in areas:
             yield merge(image_id, listing["objects"])
         else:
             strays.add(image_id)
-    if not names.visual_genome:  # a cut of Visual Genome may list only the images that are wanted
+    if not clean:  # a cut of Visual Genome may list only the images that are wanted
         unlisted = sum(len(relations[image_id][1]) for image_id in strays & relations.keys())
         cause = f"The image ids in {relationships.name} must be those in image_data.json"
         stats.lose_relations("relations of an image that is not listed (dropped)", "all", unlisted, cause)
@@ -104,58 +107,37 @@ def merged_images(
     yield from (merge(image_id, []) for image_id in list(areas))
 
 
-def _table(objects: list[Object], names: Names) -> Floats:
-    """[N, 6] id, number of the names, x, y, width, height."""
-    rows = [
-        (o["object_id"], names.number(*(o.get("names") or [o.get("name") or ""])), o["x"], o["y"], o["w"], o["h"])
-        for o in objects
-    ]
-    return np.array(rows, np.float64).reshape(-1, 6)
+def _table(objects: list[Object], spell: Speller) -> Table:
+    numbers = np.array([(o["object_id"], o["x"], o["y"], o["w"], o["h"]) for o in objects], float).reshape(-1, 5)
+    return numbers, tuple(spell(*(o.get("names") or [o.get("name") or ""])) for o in objects)
 
 
 def _merge(
-    image_id: str,
-    own: Floats,
-    ends: Floats,
-    predicates: tuple[str, ...],
-    area: int,
-    names: Names,
-    stats: PreprocessStats,
+    image_id: str, own: Table, ends: Table, words: Names, area: int, stats: PreprocessStats, clean: bool
 ) -> Merged:
-    known, end_ids = set(own[:, 0].tolist()), ends[:, 0].tolist()
+    known, end_ids = set(own[0][:, 0].tolist()), ends[0][:, 0].tolist()
     dangling = [row for row, object_id in enumerate(end_ids) if object_id not in known]
-    if not names.visual_genome:  # nothing is merged, so each is added once
+    if not clean:  # nothing is merged, so each is added once
         dangling = list({end_ids[row]: row for row in dangling}.values())
-    large = table = np.vstack([own, ends[dangling]])
-    if names.visual_genome:
-        large = table[(table[:, 4] > 0) & (table[:, 4] * table[:, 5] > MIN_AREA_SHARE * area)]
+    table, names = np.vstack([own[0], ends[0][dangling]]), [*own[1], *(ends[1][row] for row in dangling)]
+    is_large = ((table[:, 3] > 0) & (table[:, 3] * table[:, 4] > MIN_AREA_SHARE * area)) | (not clean)
+    large, names = table[is_large], list(compress(names, is_large.tolist()))
     refuse_crowded(image_id, len(large), MAX_RAW_BOXES)
 
-    lists = [names.lists[number] for number in large[:, 1].astype(int).tolist()]
-    corners = np.hstack([large[:, 2:4], large[:, 2:4] + large[:, 4:]])
-    if names.visual_genome:
-        firsts = {each[0]: number for number, each in enumerate(lists)}
-        boxes, groups = merge_boxes(corners, np.array([firsts[each[0]] for each in lists]))
-    else:
-        boxes, groups = corners, np.arange(len(corners))
-    members: list[list[tuple[str, ...]]] = [[] for _ in boxes]
-    for group, each in zip(groups.tolist(), lists, strict=True):
-        members[group].append(each)
+    groups: Ints = np.arange(len(large))
+    boxes = np.hstack([large[:, 1:3], large[:, 1:3] + large[:, 3:]])
+    if clean:
+        firsts = {each[0]: number for number, each in enumerate(names)}
+        boxes, groups = merge_boxes(boxes, np.array([firsts[each[0]] for each in names]))
+    merged: list[Names] = [()] * len(boxes)
+    for group, each in zip(groups.tolist(), names, strict=True):  # most boxes share the tuple of their one name
+        merged[group] = tuple({*merged[group], *each}) if merged[group] or len(each) > 1 else each
     box_of = dict(zip(large[:, 0].tolist(), groups.tolist(), strict=True))
 
-    for kind, count in (("images", 1), ("boxes", len(own)), ("relations", len(predicates))):
+    for kind, count in (("images", 1), ("boxes", len(own[0])), ("relations", len(words))):
         stats.read[kind]["all"] += count
     stats.add("ends of relations that are not among the objects (added)", count=len(dangling))
     stats.add(f"boxes of at most {MIN_AREA_SHARE:.1%} of the image (dropped)", count=len(table) - len(large))
     stats.add("duplicate boxes (merged)", count=len(large) - len(boxes))
-    return Merged(
-        boxes,
-        tuple(_union(member) for member in members),
-        np.array([box_of.get(object_id, MISSING_BOX) for object_id in end_ids], np.int64).reshape(-1, 2),
-        predicates,
-    )
-
-
-def _union(lists: list[tuple[str, ...]]) -> tuple[str, ...]:
-    """Most boxes are not merged and have one name, so they can share its tuple."""
-    return lists[0] if len(lists) == len(lists[0]) == 1 else tuple(set(chain.from_iterable(lists)))
+    pairs = np.array([box_of.get(object_id, MISSING_BOX) for object_id in end_ids], np.int64).reshape(-1, 2)
+    return Merged(boxes, tuple(merged), pairs, words)

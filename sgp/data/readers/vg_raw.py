@@ -21,7 +21,7 @@ from sgp.data.preprocess.source import Advice, PreprocessStats, ReaderOptions, S
 from sgp.data.readers import vg_reference as reference
 from sgp.data.readers.vg150 import SPLIT_CODES, Val, split_rows
 from sgp.data.readers.vg_files import HOME, NAMES, Folder, ImageRecord, from_visual_genome, without_corrupt
-from sgp.data.readers.vg_join import Merged, Names, merged_images
+from sgp.data.readers.vg_join import Merged, merged_images, speller
 from sgp.data.readers.vg_steps import parse_aliases
 from sgp.data.store import Origin
 from sgp.errors import SgpError, first_few
@@ -58,10 +58,8 @@ def read(
     if visual_genome:
         image_records = without_corrupt(image_records, stats)
     listed = source.image_list(image_records, reference.VOCABULARY)
-    # With a limit, the images may be yet to come, so they are counted later.
-    measured, images = measure(
-        {"all": listed}, source.images, PreprocessStats() if options.limit else stats, upright=False
-    )
+    early = PreprocessStats() if options.limit else stats  # with a limit, the images may be yet to come
+    measured, images = measure({"all": listed}, source.images, early, upright=False)
     listed = measured["all"]
     unsized = [listed.image_ids[row] for row in np.flatnonzero(listed.sizes[:, 0] == 0).tolist()]
     if visual_genome and unsized:
@@ -77,9 +75,9 @@ def read(
         else {}
         for key in ALIAS_KEYS
     ]
-    label_names, predicate_names = (Names(table, visual_genome=visual_genome) for table in tables)
-    merged = dict(merged_images(listed, *paths, label_names, predicate_names, stats))
-    rows = _in_vocabulary(merged, listed, labels, predicates, options, visual_genome=visual_genome)
+    spellers = [speller(table, visual_genome=visual_genome) for table in tables]
+    merged = dict(merged_images(listed, *paths, spellers, stats, visual_genome))
+    rows = _in_vocabulary(merged, listed, (labels, predicates), options, visual_genome)
 
     members = _members(list(image_records.values()), options, visual_genome=visual_genome)
     splits = split_rows(rows, members, val, options)
@@ -96,15 +94,10 @@ def read(
 
 
 def _in_vocabulary(
-    merged: dict[str, Merged],
-    listed: Graphs,
-    labels: int | None,
-    predicates: int | None,
-    options: ReaderOptions,
-    *,
-    visual_genome: bool,
+    merged: dict[str, Merged], listed: Graphs, most: tuple[int | None, ...], options: ReaderOptions, visual_genome: bool
 ) -> Graphs:
     """Choose the classes, and label the images with them. This empties `merged`."""
+    labels, predicates = most
     label_counts = Counter(name for image in merged.values() for names in image.names for name in names)
     predicate_counts = Counter(name for image in merged.values() for name in image.predicates)
     vg150, boxes = reference.VOCABULARY, sum(len(image.boxes) for image in merged.values())
