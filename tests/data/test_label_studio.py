@@ -208,6 +208,12 @@ def test_pre_annotations_that_are_submitted_read_back_as_the_graph():
     assert (again.file, again.boxes.tolist(), again.triples()) == ("a&b/é 1.png", BOXES, [("<cat>", "on", 'm"at')])
 
 
+def test_a_drafts_cloud_address_has_the_raw_key():
+    graph = replace(read(task()).split("train")[0], file="my cat.png")
+    write_tasks(Path(), [graph], graph.vocabulary, "s3://bucket/photos")
+    assert json.loads(Path(TASKS).read_text())[0]["data"] == {"image": "s3://bucket/photos/my cat.png"}
+
+
 def test_several_exports_are_joined_and_the_later_corrects_the_earlier():
     write_json(Path("a.json"), [task("1.png"), task("2.png")])
     write_json(Path("b.json"), [task("2.png", CAT, MAT, relation("by"))])

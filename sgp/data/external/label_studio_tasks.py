@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 from sgp.data.graph_file import read_graphs
 from sgp.data.images import image_size
-from sgp.data.readers.label_studio_images import LOCAL_FILES
+from sgp.data.readers.label_studio_images import CLOUD, LOCAL_FILES
 from sgp.files import write_json, write_text
 from sgp.graph import UNKNOWN, SceneGraph, Vocabulary
 
@@ -42,7 +42,7 @@ def write_tasks(folder: Path, graphs: Iterable[SceneGraph], vocabulary: Vocabula
     url = url if url.endswith(("/", "=")) else f"{url}/"
     tasks = [
         {
-            "data": {IMAGE_TAG: url + quote(graph.file)},
+            "data": {IMAGE_TAG: url + (graph.file if CLOUD.match(url) else quote(graph.file))},
             "predictions": [{"model_version": "sgp", "result": _results(graph)}],
         }
         for graph in graphs

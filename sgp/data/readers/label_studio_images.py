@@ -13,6 +13,7 @@ from sgp.data.preprocess.image_sizes import image_files
 from sgp.errors import SgpError, first_few
 
 LOCAL_FILES = "/data/local-files/?d="
+CLOUD = re.compile(r"(?:s3|gs|azure-blob)://[^/]*(.*)")  # its key is not percent-encoded
 UPLOAD = re.compile(r".*\bupload/(\d+/)?([0-9a-f]{8}-)?")  # an upload gets its project's folder and a random prefix
 
 
@@ -57,7 +58,7 @@ def _path(address: str) -> str:
     """Of a local file, an upload, a cloud object or a web address; a plain path stays as it is."""
     if LOCAL_FILES in address:
         address = unquote(address.partition(LOCAL_FILES)[2])
-    elif key := re.match(r"(?:s3|gs|azure-blob)://[^/]*(.*)", address):  # not percent-encoded
+    elif key := CLOUD.match(address):
         address = key[1]
     elif url := re.match(r"(?:\w+://[^/]*|(?=/data/upload/))([^?]*)", address):
         address = unquote(url[1])
