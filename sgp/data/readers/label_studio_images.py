@@ -29,7 +29,7 @@ def image_addresses(data: Mapping[str, Any], tags: list[str], where: str) -> dic
     likely = [key for key in paths if paths[key] and (key == "image" or paths[key][0].lower().endswith(IMAGE_SUFFIXES))]
     if "image" in likely and len(tags) <= 1:
         likely = ["image"]
-    addresses = {}
+    addresses: dict[tuple[str, int], str] = {}
     for tag in tags or ["image"]:
         if not paths.get(tag) and len(likely) != 1:
             raise SgpError(

@@ -74,7 +74,7 @@ def records(kind: type[R], path: Path, stats: PreprocessStats) -> Iterator[tuple
             stats.add(f"records of {path.name} that repeat an image id (dropped)")
         else:
             seen.add(image_id)
-            yield image_id, record
+            yield str(image_id), record
 
 
 @dataclass(frozen=True)
