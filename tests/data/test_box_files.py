@@ -102,6 +102,20 @@ def test_coco_annotations_name_their_own_images_and_keep_every_box():
         BoxFile(annotations(["other.jpg"], [(0, [20, 10, 40, 30])])).for_split(TRUTH)
 
 
+@pytest.mark.parametrize(
+    "region",
+    [
+        {"bbox": [25, 5, 30, 40], "attributes": {"rotation": 90}},
+        {"bbox": [], "segmentation": [[20, 40, 40, 10, 60, 40]]},
+    ],
+)
+def test_a_turned_box_or_a_polygon_gives_the_box_around_it(region):
+    content = json.loads((path := annotations(["007.jpg"], [(0, None)])).read_text())
+    content["annotations"][0] |= region
+    write_json(path, content)
+    assert read(path)[0] == BOXES[:1]
+
+
 def test_files_that_differ_only_in_suffix_or_folder_get_their_own_boxes():
     files = ["1.jpg", "1.png", "sub/1.png", "empty.jpg"]
     path = annotations(files, [(index, [index, 0, 9, 9]) for index in range(3)])

@@ -4,19 +4,21 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NotRequired
+from typing import Annotated, Any, NotRequired
 
 import numpy as np
 import yaml
+from pydantic import BeforeValidator
 from typing_extensions import TypedDict
 
 from sgp.data.external.input_settings import InputSettings
 from sgp.data.external.yolo_text import YOLO_LINE, read_tables
-from sgp.data.preprocess.json_files import Box, ClassName, Id, Position, Score, checked, read_checked, stream_checked
+from sgp.data.preprocess.json_files import ClassName, Position, Score, checked, read_checked, stream_checked
 from sgp.data.preprocess.layouts import visible
-from sgp.data.preprocess.source import ReaderOptions
+from sgp.data.preprocess.source import PreprocessStats, ReaderOptions
 from sgp.data.readers import label_studio
-from sgp.data.readers.coco_layouts import Category, ImageRecord, names_by_id
+from sgp.data.readers.coco import corners
+from sgp.data.readers.coco_layouts import Category, ImageRecord, Region, names_by_id, with_outline
 from sgp.data.vocabularies import ABSENT, UnknownNames, without_absent
 from sgp.errors import SgpError, first_few
 from sgp.graph import MAX_BOXES, Floats, SceneGraph, Vocabulary
@@ -31,10 +33,8 @@ ByImage = dict[str, SceneGraph]
 Tables = dict[str, Floats]  # by image: [N, 6] class id, x1, y1, x2, y2, score
 
 
-class Result(TypedDict):
-    image_id: Id
+class Result(Region):
     category_id: Position
-    bbox: Box  # x, y, width, height
     score: NotRequired[Score]
     file_name: NotRequired[str]  # in newer Ultralytics files
 
@@ -50,11 +50,12 @@ def read_coco(path: Path, vocabulary: Vocabulary, settings: InputSettings, *, an
     images = read_checked(CocoNames, names).get("images", []) if names and names.suffix.lower() == ".json" else []
     files = {image["id"]: image.get("file_name") or "" for image in images}
     rows: dict[str, list[Any]] = {key: [] for key in files if annotations}
-    for result in stream_checked(Result, path, "annotations" if annotations else None):
-        key, (x, y, width, height) = result["image_id"], result["bbox"]
-        if min(width, height) < 0:
+    outlined: Any = Annotated[Result, BeforeValidator(with_outline)]
+    for result in stream_checked(outlined, path, "annotations" if annotations else None):
+        key, box = result["image_id"], corners(result, "xywh", "", PreprocessStats())
+        if min(result["bbox"][2:]) < 0:
             raise SgpError(f"{path}: image {key} has the bbox {list(result['bbox'])}, which is not x, y, width, height")
-        rows.setdefault(key, []).append((result["category_id"], x, y, x + width, y + height, result.get("score", 1)))
+        rows.setdefault(key, []).append((result["category_id"], *box, result.get("score", 1)))
         files[key] = result.get("file_name") or files.get(key, "")
     tables = {key: np.array(each).reshape(-1, 6) for key, each in rows.items()}
     return _graphs(tables, files, path, vocabulary, replace(settings, names=names))

@@ -14,7 +14,7 @@ from sgp.data.preprocess.misreading import stop_unless_forced, valid_as_corners
 from sgp.data.preprocess.regions import around, around_turned
 from sgp.data.preprocess.sanitize import MISSING_BOX
 from sgp.data.preprocess.source import Advice, PreprocessStats, ReaderOptions, Source, folder
-from sgp.data.readers.coco_layouts import NEEDS, Annotation, Part, find_files, maelic_parts, names_by_id, reltr_parts
+from sgp.data.readers.coco_layouts import NEEDS, Part, Region, find_files, maelic_parts, names_by_id, reltr_parts
 from sgp.data.readers.vg_reference import VOCABULARY as VG150
 from sgp.data.store import SPLITS, Origin
 from sgp.errors import SgpError
@@ -143,7 +143,7 @@ def _collect(
             "relations of the background predicate (dropped)", split, len(cited) - len(real), FROM_ZERO
         )
         entities = [
-            (name("category", box["category_id"], labels), _corners(box, box_format, split, stats).tolist())
+            (name("category", box["category_id"], labels), corners(box, box_format, split, stats).tolist())
             for box in annotations
         ]
         relations = [
@@ -154,7 +154,7 @@ def _collect(
         collector.add(split, image_id, entities, relations, file=file and find(file), size=size)
 
 
-def _corners(annotation: Annotation, box_format: BoxFormat, split: str, stats: PreprocessStats) -> Floats:
+def corners(annotation: Region, box_format: BoxFormat, split: str, stats: PreprocessStats) -> Floats:
     if (outline := annotation.get("outline")) is not None:
         stats.add("polygons and masks without a bbox (each gives the box around it)", split)
         if isinstance(outline, list):

@@ -52,10 +52,8 @@ def _paired(polygon: Any) -> Any:
 Polygon = Annotated[list[tuple[Coordinate, Coordinate]], Field(min_length=1), BeforeValidator(_paired)]
 
 
-class Annotation(TypedDict):
-    id: Id
+class Region(TypedDict):
     image_id: Id
-    category_id: Id
     bbox: Box
     degrees: NotRequired[
         Annotated[Coordinate | None, Field(validation_alias=AliasPath("attributes", "rotation"))]
@@ -63,7 +61,12 @@ class Annotation(TypedDict):
     outline: NotRequired[list[Polygon] | Mask]
 
 
-def _with_outline(record: Any) -> Any:
+class Annotation(Region):
+    id: Id
+    category_id: Id
+
+
+def with_outline(record: Any) -> Any:
     """The segmentation is read only where there is no box, or an empty one in its place."""
     if isinstance(record, dict) and record.get("segmentation") and record.get("bbox") in (None, [], [0, 0, 0, 0]):
         return record | {"bbox": [0, 0, 0, 0], "outline": record["segmentation"]}
@@ -85,7 +88,7 @@ class Relation(TypedDict):
 
 class CocoFile(TypedDict):
     images: list[ImageRecord]
-    annotations: list[Annotated[Annotation, BeforeValidator(_with_outline)]]
+    annotations: list[Annotated[Annotation, BeforeValidator(with_outline)]]
     categories: list[Category]
     rel_categories: NotRequired[list[Any]]  # records or bare names
     rel_annotations: NotRequired[list[Relation]]
