@@ -21,6 +21,6 @@ hydra:
       task=...      one task or a list; by default each that a run was trained for
       debias=...    one value or a list; each run has a row for each
       report=false  leaves out the report.html of each row's first seed
-      run_dir=DIR   by default runs/reproduce/STORE-BACKBONE
+      run_dir=DIR   by default runs/reproduce/STORE-BACKBONE, with -EXPERIMENT if one is named
 
       Any other key of `sgp train` goes to every row that has it.

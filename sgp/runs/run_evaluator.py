@@ -188,7 +188,7 @@ class RunEvaluator:
         if self.context.boxes is None:
             return self._inputs.detecting_loader(), None
         truth = self.context.store.split(self.context.protocol.split)
-        given = self.context.boxes.for_split(truth)
+        given = self.context.boxes.for_split(truth, self.context.store.images)
         if any((graph.labels != UNKNOWN).any() for graph in given.values()):
             log.info("The labels of boxes= are kept as they are; the run names only the boxes without one")
         empty = SceneGraph(truth.vocabulary, truth.boxes[:0], truth.labels[:0], truth.relations[:0])

@@ -157,6 +157,4 @@ class Pipeline:
 
 def above(graph: SceneGraph, min_score: float) -> SceneGraph:
     """A predicted graph without the relations whose triple scores under `min_score`. Every box stays."""
-    assert graph.relation_scores is not None
-    kept = graph.triple_scores() >= min_score
-    return replace(graph, relations=graph.relations[kept], relation_scores=graph.relation_scores[kept])
+    return graph.with_rows(graph.triple_scores() >= min_score)
