@@ -6,7 +6,7 @@ defaults:
 data:
   test: null  # a share, such as 0.2: cut a test split where the source has none
   limit: null  # at most this many images in each split, to try a pipeline
-  splits_from: null  # an earlier store, whose images keep their splits; by default the one that is replaced
+  splits_from: null  # an earlier store, whose images keep their splits; by default, one in the folder of data.store
   published: null  # whether the source's splits stay as they are, copies and all; by default, for a benchmark's format
   force: false  # go on even if most boxes must be clipped or most relations dropped
 

@@ -72,13 +72,14 @@ def test_near_copies_share_a_split_although_the_earlier_store_parted_them():
         STORE.unlink()
 
 
-@pytest.mark.parametrize("earlier", ["replaced", "named", "older release"])
+@pytest.mark.parametrize("earlier", ["replaced", "beside", "named", "older release"])
 def test_an_image_keeps_its_split_when_a_folder_with_the_same_names_is_added(earlier):
     label(folder("east", range(20)))
     if earlier == "older release":
         as_an_older_release_dealt({f"east/{n}.png" for n in range(4)})
     before = split_of(Store.open(STORE) if STORE.exists() else read("export.json"))
-    options = [f"data.splits_from={STORE.rename('old.h5')}"] if earlier == "named" else []
+    options = ["data.splits_from=old.store"] if earlier == "named" else []
+    STORE.rename({"named": "old.store", "beside": "old.h5"}.get(earlier, STORE))
     shutil.rmtree("east")
     label(folder("moved/east", range(20)) | folder("west", range(20, 50)))
     after = split_of(read("export.json", *options))

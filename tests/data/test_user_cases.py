@@ -232,4 +232,5 @@ def test_a_detectors_output_gives_the_boxes_of_sgdet(case):
     case("boxes-yolo-txt", "drawings=none")
     Path("labels/7.txt").rename("labels/4.txt")
     sgp("eval", "checkpoint=run", "task=sgdet", "boxes=labels", "report=false", "logger=none")
-    assert json.loads(Path("run/metrics.json").read_text())["sgdet"]["R@20"] == 100
+    [path] = Path("run").glob("*/metrics.json")
+    assert json.loads(path.read_text())["sgdet"]["R@20"] == 100

@@ -1,8 +1,7 @@
 """Dealing images to splits, so that copies share a split and an image keeps its split as the data grows."""
 
-import math
 from collections import Counter
-from collections.abc import Set
+from collections.abc import Iterator, Set
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from sgp.checksums import checksum
 from sgp.data.preprocess.copies import find_copies
+from sgp.data.preprocess.layouts import visible
 from sgp.data.preprocess.source import ReaderOptions, Source
 from sgp.data.preprocess.splits import MAX_VAL_IMAGES, VAL_SHARE, annotated, take
 from sgp.data.store import Store
@@ -17,7 +17,7 @@ from sgp.errors import SgpError, first_few
 from sgp.graph import Floats, Graphs, Ints
 from sgp.identity import identity
 
-SLACK = 1 / 4  # of the size that was asked for, by which chance may miss it
+SLACK = 0.15  # of the size that was asked for, by which chance may miss it
 NONE = ""  # the split of an image that is left out, or that the earlier store does not have
 
 
@@ -99,13 +99,19 @@ class Dealer:
         self.stats.add("images of the earlier store that change their split", count=(known & ~stayed).sum())
 
     def _earlier_splits(self, cuts_test: bool) -> np.ndarray:
-        """[G] each image's split in the earlier store, found by its boxes or else by its place."""
-        store, keys = _earlier_store(self.options, cuts_test), _keys(self.graphs, self.images)
-        old = [(key, name) for name in store.splits for key in _keys(store.splits[name], store.images)] if store else []
-        splits = {key: name for pair, name in old for key in pair}
-        uses = Counter(key for pair in [*keys, *(pair for pair, _ in old)] for key in pair)
-        found = (next((splits[key] for key in pair if key in splits and uses[key] == 2), NONE) for pair in keys)
-        return np.array(list(found), object)
+        """[G] each image's split in the earlier store that has most of them, found by its boxes or its place."""
+        keys, best, path = _keys(self.graphs, self.images), [NONE] * len(self.graphs), None
+        for store in _earlier_stores(self.options, cuts_test):
+            old = [
+                (key, name) for name in store.splits for pair in _keys(store.splits[name], store.images) for key in pair
+            ]
+            splits, uses = dict(old), Counter(key for pair in keys for key in pair) + Counter(key for key, _ in old)
+            found = [next((splits[key] for key in pair if key in splits and uses[key] == 2), NONE) for pair in keys]
+            if found.count(NONE) < best.count(NONE):
+                best, path = found, store.path
+        if path:
+            self.stats.notes.append(f"Images keep their splits from the earlier store {path}.")
+        return np.array(best, object)
 
 
 def _keys(graphs: Graphs, images: Path | None) -> list[tuple[bytes, str]]:
@@ -113,17 +119,18 @@ def _keys(graphs: Graphs, images: Path | None) -> list[tuple[bytes, str]]:
     return [(g.boxes.tobytes(), str(folder / g.file) if folder else g.file or g.image_id) for g in graphs]
 
 
-def _earlier_store(options: ReaderOptions, cuts_test: bool) -> Store | None:
-    """The one that is named; or else the one that is being replaced, unless it has another seed or test share."""
+def _earlier_stores(options: ReaderOptions, cuts_test: bool) -> Iterator[Store]:
+    """The one that is named; or else the one that is replaced and those beside it, if cut by this seed and share."""
     if options.splits_from:
-        return Store.open(options.splits_from)
-    with suppress(SgpError):
-        store = Store.open(options.store)
-        summary = store.origin.summary
-        share = summary.get("test_share", options.test) if "test" in store.splits else None
-        if f"(seed={options.seed})" in str(summary.get("notes")) and (share == options.test or not cuts_test):
-            return store
-    return None
+        yield Store.open(options.splits_from)
+        return
+    for path in dict.fromkeys([options.store, *visible(options.store.parent, "*.h5")]):
+        with suppress(SgpError):
+            store = Store.open(path)
+            summary = store.origin.summary
+            share = summary.get("test_share", options.test) if "test" in store.splits else None
+            if f"(seed={options.seed})" in str(summary.get("notes")) and (share == options.test or not cuts_test):
+                yield store
 
 
 def _draw(groups: Ints, counted: np.ndarray, draws: Floats, earlier: np.ndarray, name: str, share: float) -> np.ndarray:
@@ -137,8 +144,8 @@ def _draw(groups: Ints, counted: np.ndarray, draws: Floats, earlier: np.ndarray,
     was_elsewhere = np.bincount(group, (earlier != name) & (earlier != NONE)) > 0
     stays = (np.bincount(group, earlier == name) > 0) & ~was_elsewhere
     draws = draws[first] + was_elsewhere - stays
-    least = max(math.ceil(share * total * (1 - SLACK)), 1)
-    most = max(least, min(share * total * (1 + SLACK), MAX_VAL_IMAGES if name == "val" else total))
+    least = max(round(share * total * (1 - SLACK)), 1)
+    most = max(least, min(round(share * total * (1 + SLACK)), MAX_VAL_IMAGES if name == "val" else total))
     order, chosen, count = [each for each in np.argsort(draws, kind="stable") if sizes[each] or stays[each]], [], 0
     for each in order:
         is_wanted = stays[each] or ((draws[each] < share or count < least) and count + sizes[each] <= most)

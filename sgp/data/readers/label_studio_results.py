@@ -61,9 +61,9 @@ class Arrow(NamedTuple):
 
 
 def is_drawn(result: Result) -> bool:
-    value = result.get("value")
-    is_labelled_box = isinstance(value, dict) and ("rectanglelabels" in value or value.keys() >= {"labels", "height"})
-    return is_labelled_box or str(result.get("type")).lower().startswith(SHAPES)
+    value = result["value"] if isinstance(result.get("value"), dict) else {}
+    kinds = [str(result.get("type")).lower(), *value]
+    return any(kind.startswith(SHAPES) for kind in kinds) or value.keys() >= {"labels", "height"}
 
 
 def class_tag(results: list[Result], path: Path) -> str | None:
