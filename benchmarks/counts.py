@@ -16,22 +16,16 @@ from benchmarks.pretend_cuda import ops, pretend_cuda, waits
 from sgp.batch import Batch
 from sgp.data.store import Store
 from sgp.evaluation.evaluator import Evaluator
-from sgp.models.backbones.backbone import Backbone
 from sgp.models.backbones.backbone_settings import BackboneSettings
+from sgp.models.network import build
+from sgp.models.spec import NetworkSpec, StageSpec
 from sgp.runs.runtime import Runtime
 from sgp.runs.split_inputs import SplitInputs
 from sgp.training.cuda_graphs import GraphedStep
 from sgp.training.step import Step
 
 Counts = tuple[int, int]  # operations and waits so far
-
-# Those of the first release, from the same pretend GPU. Its main thread's time is an estimate for a GPU's host.
-FIRST_RELEASE = {
-    "operations in a step": 823,
-    "operations for a step outside its CUDA graph": 97,
-    "waits in a validation batch": 22,
-    "main thread's ms for an extraction batch": "22 to 32",
-}
+MEAN_POOLER = StageSpec("mean", "sgp.models.poolers.MeanPooler", {})
 
 
 @contextmanager
@@ -87,14 +81,14 @@ def per_extraction_batch(folder: Path, batch_size: int = 64) -> dict[str, float]
     The store in `folder` gives the images, and random rows of the default backbone's width stand in for the network.
     """
     runtime = Runtime(torch.device("cpu"), workers=2, extraction_batch=batch_size)
-    inputs = SplitInputs(Store.open(folder / "store.h5", cache=folder / "scratch.cache"), "train", runtime)
-    backbone = Backbone(BackboneSettings("tiny", "tiny", size=448, width=768, train=False))
+    store = Store.open(folder / "store.h5", cache=folder / "scratch.cache")
+    spec = NetworkSpec(BackboneSettings("tiny", "tiny", size=448, width=768), pooler=MEAN_POOLER)
+    inputs = SplitInputs(build(spec, store.vocabulary), store, "train", runtime)
     rows, times = torch.randn(2**16, 768, dtype=torch.float16), []
 
     def network(batch: Batch) -> list[torch.Tensor]:
         times.append(time.thread_time())
         return [rows[: len(batch.boxes)], rows[: len(batch.packing.subject) // 2]]
 
-    shapes = inputs._feature_shapes(backbone)
-    inputs._cached("features", shapes, network, lambda: inputs.image_loader(backbone, cache_maps=False), batch_size)
+    inputs._cached("features", inputs._feature_shapes, network, inputs.pixel_loader)
     return {"main thread's ms for an extraction batch": 1000 * float(np.median(np.diff(times)))}

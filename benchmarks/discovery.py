@@ -77,9 +77,8 @@ def main() -> None:
     store, config = Store.open(arguments.store), compose("review", [f"backbone={arguments.backbone}"])
     runtime, graphs = Runtime.configured(config["trainer"]), store.split("train")
     classes = np.argsort(-label_counts(graphs).sign().sum(0), kind="stable")[arguments.skip :][:CLASSES]
-    maps = feature_maps(
-        SplitInputs(store, "train", runtime), backbone_of(config["backbone"], runtime), arguments.images
-    )
+    net = backbone_of(config["backbone"], store, runtime)
+    maps = feature_maps(SplitInputs(net, store, "train", runtime), arguments.images)
     kept = ((features, boxes[~np.isin(graphs[i].labels, classes)]) for i, (features, boxes) in enumerate(maps))
     report(object_discovery.find_regions(kept, np.random.default_rng(0)), graphs, classes, config["discovery"]["kinds"])
 

@@ -21,6 +21,7 @@ from tabulate import tabulate
 from benchmarks import counts, stages
 from benchmarks.stages import FAST_PATHS, Measures
 from sgp.api.config import compose
+from sgp.api.sizing import sized
 from sgp.data.readers.vg_reference import COUNTS, ROWS
 from sgp.files import write_json
 from sgp.runs.runtime import Runtime
@@ -66,7 +67,7 @@ def measure(folder: Path, rows: int, jpeg_rows: int, reference_steps: int) -> Me
     hardware = f"{torch.get_num_threads()} CPU cores ({platform.machine()})"
     hardware += f", {torch.cuda.get_device_name()}" if device == "cuda" else ""
     setup = {"hardware": hardware, "torch": torch.__version__, "rows": rows, "share_of_vg150": rows / ROWS}
-    return {**setup, "targets": targets(found, device), "stalls": stalls(found), "stages": found}
+    return {**setup, "comparisons": comparisons(found, device), "stalls": stalls(found), "stages": found}
 
 
 def _with_peak_memory(work: Callable[..., Measures | None], *arguments: object) -> Measures | None:
@@ -77,10 +78,9 @@ def _with_peak_memory(work: Callable[..., Measures | None], *arguments: object) 
     return measures | {"peak_host_gb": peak / 1e9} | on_gpu
 
 
-def targets(found: dict[str, Measures], device: str) -> list[Measures]:
-    """`measured` is None for a target that is about other hardware."""
+def comparisons(found: dict[str, Measures], device: str) -> Measures:
+    """Those that this device can give."""
     rate = {name: measures["images_per_second"] for name, measures in found.items() if "images_per_second" in measures}
-    gpu = device == "cuda"
     paths = {name: [key for key in rate if key.startswith(name) and "tenth" not in key] for name in VARIANTS}
     fastest = {name: max(keys, key=rate.__getitem__) for name, keys in paths.items() if keys}
     best = {name: rate[key] for name, key in fastest.items()}
@@ -89,26 +89,20 @@ def targets(found: dict[str, Measures], device: str) -> list[Measures]:
         return sum(found[name + suffix]["images"] / rate[name + suffix] for name in ("baseline", GPI, "evaluation"))
 
     growth = found[GPI]["images"] / found[f"{GPI}, a tenth"]["images"]
-    rows = [
-        (f"On a GPU, images/s of {fastest[GPI]}", "12000 or more", best[GPI] if gpu else None),
-        ("That, times the plain equations", "130 or more", best[GPI] / rate["plain equations"] if gpu else None),
-        ("That, times a padded batch in bf16", "8 or more", best[GPI] / rate["padded bf16"] if gpu else None),
-        ("On a CPU, times the plain equations", "3 or more", None if gpu else best[GPI] / rate["plain equations"]),
-        ("Extraction, % of the bare backbone", "70 or more", 100 * found["feature extraction"]["share"]),
-        ("Four models at VG150's size, GPU minutes", "30 or less", _minutes(found, rate, best) if gpu else None),
-        ("Time for ten times the images", "11 or less", duration("") / duration(", a tenth") * 10 / growth),
-    ]
-    return [{"measure": name, "target": target, "measured": value} for name, target, value in rows]
+    rows = {f"{fastest[GPI]}, times the plain equations": best[GPI] / rate["plain equations"]}
+    if device == "cuda":
+        rows[f"{fastest[GPI]}, times a padded batch in bf16"] = best[GPI] / rate["padded bf16"]
+        rows["Four models at VG150's size, minutes"] = _minutes(found, rate, best)
+    return rows | {
+        "Extraction, % of the bare backbone's speed": 100 * found["feature extraction"]["share"],
+        "Time for ten times the images": duration("") / duration(", a tenth") * 10 / growth,
+    }
 
 
-def stalls(found: dict[str, Measures]) -> list[Measures]:
-    """What would keep a GPU waiting, beside the first release's values."""
+def stalls(found: dict[str, Measures]) -> Measures:
+    """What would keep a GPU waiting."""
     measures = found["extraction's main thread"] | found.get("pretend GPU", {})
-    return [
-        {"measure": name, "first release": counts.FIRST_RELEASE.get(name), "measured": value}
-        for name, value in measures.items()
-        if not name.startswith(("peak_", "error"))
-    ]
+    return {name: value for name, value in measures.items() if not name.startswith(("peak_", "error"))}
 
 
 def _minutes(found: dict[str, Measures], rate: dict[str, float], best: dict[str, float]) -> float:
@@ -116,7 +110,7 @@ def _minutes(found: dict[str, Measures], rate: dict[str, float], best: dict[str,
     train, val, test = (COUNTS[split].images for split in ("train", "val", "test"))
     total = (train + val + test) * (1 / rate["feature extraction"] + 1 / found["baseline"]["export_images_per_second"])
     for model, images_per_second in {"baseline": rate["baseline"], **best}.items():
-        epochs = compose("train", [f"model={model}"])["trainer"]["epochs"]
+        epochs = sized(compose("train", [f"model={model}"]), train)["trainer"]["epochs"]
         total += epochs * train / images_per_second + ((epochs + 1) * val + test) / rate["evaluation"]
     return total / 60
 
@@ -139,8 +133,8 @@ def main() -> None:
     timed = [[name, *map(measures.get, columns)] for name, measures in result["stages"].items() if "images" in measures]
     print(f"{result['hardware']}; {result['share_of_vg150']:.1%} of the stand-in\n")
     print(tabulate(timed, ["stage", *columns], floatfmt=",.1f"), end="\n\n")
-    print(tabulate(result["targets"], "keys", floatfmt=",.1f", missingval="not measured"), end="\n\n")
-    print(tabulate(result["stalls"], "keys", floatfmt=",.1f", missingval="not measured"), end="\n\n")
+    for section in ("comparisons", "stalls"):
+        print(tabulate(result[section].items(), [section, ""], floatfmt=",.1f"), end="\n\n")
     recalls = result["stages"]["agreement"].get("val_recall", {})
     print(tabulate([[path, *seeds] for path, seeds in recalls.items()], ["val recall on shapes, seed", *"012"]))
     print(f"\nWrote {options.out}")

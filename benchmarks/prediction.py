@@ -1,10 +1,9 @@
-"""The speed of `sgp predict`, against its bare backbone and an earlier release, and ONNX against PyTorch.
+"""The speed of `sgp predict`, against its bare backbone, and ONNX against PyTorch.
 
-    python -m benchmarks.prediction RUN FOLDER_OF_JPEGS [--release CHECKOUT] [--count 20] [--parts predict onnx]
+    python -m benchmarks.prediction RUN FOLDER_OF_JPEGS [--count 20] [--parts predict onnx]
 
-RUN has a detector of its own. CHECKOUT is release 3c22fb4, which is timed with DETR and an untrained baseline on
-dinov2_small. Everything runs on the CPU in fp32, on all cores. A time is wall-clock seconds an image, and leaves out
-start-up and the first two images; `command_seconds` leaves out nothing.
+RUN has a detector of its own. Everything runs on the CPU in fp32, on all cores. A time is wall-clock seconds an image,
+and leaves out start-up and the first two images; `command_seconds` leaves out nothing.
 """
 
 import argparse
@@ -24,7 +23,9 @@ import torch
 from PIL import Image
 
 import sgp
+from sgp.data.examples import Canvas
 from sgp.data.images import load_image
+from sgp.runs.detectors import finder_of
 from sgp.runs.run import Run
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -34,9 +35,7 @@ TIE = 0.005  # scores closer than this share are tied: features are rounded to h
 CPU = ("trainer.device=cpu", "trainer.precision=fp32", "logger=none")
 
 
-def measure(
-    run: Path, folder: Path, release: Path | None, count: int, parts: Sequence[str], onnx: Path | None = None
-) -> dict[str, Any]:
+def measure(run: Path, folder: Path, count: int, parts: Sequence[str], onnx: Path | None = None) -> dict[str, Any]:
     files = sorted(folder.rglob("*.jpg"))[:count]
     if len(files) < count or count <= BATCH or count % BATCH:
         sys.exit(f"--count must be even, above {BATCH}, and at most the number of JPEG files in {folder}")
@@ -47,57 +46,42 @@ def measure(
         for index, file in enumerate(files):
             shutil.copy(file, scratch / "images" / f"{index}.jpg")
         if "predict" in parts:
-            ours, bare = time_command(ROOT, run, scratch, count), time_backbone(run, images)
+            ours, bare = time_command(run, scratch, count), time_backbone(run, images)
             results["predict"] = ours | {"bare_backbone": bare, "share_of_backbone_speed": bare / ours["seconds"]}
-            if release:
-                theirs = time_command(release, release_run(release, scratch), scratch, count)
-                results["release"] = theirs | {"speedup": theirs["seconds"] / ours["seconds"]}
         if "onnx" in parts:
             if not onnx:
-                start(ROOT, scratch, "export", f"checkpoint={run}", "run_dir=export").wait()
+                start(scratch, "export", f"checkpoint={run}", "run_dir=export").wait()
             results["onnx"] = compare_onnx(run, onnx or scratch / "export/model.onnx", images)
     return results
 
 
-def start(checkout: Path, scratch: Path, *arguments: str) -> subprocess.Popen[bytes]:
-    environment = os.environ | {"PYTHONPATH": str(checkout)}
+def start(scratch: Path, *arguments: str) -> subprocess.Popen[bytes]:
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
     return subprocess.Popen([sys.executable, "-m", "sgp", *arguments], cwd=scratch, env=environment, stdout=sys.stderr)
 
 
-def time_command(checkout: Path, run: Path, scratch: Path, count: int) -> dict[str, float]:
-    """From outside, by when each line of graphs.jsonl appears, so that both releases are timed alike."""
+def time_command(run: Path, scratch: Path, count: int) -> dict[str, float]:
+    """From outside, by when each line of graphs.jsonl appears."""
     graphs, times, began = scratch / "out/graphs.jsonl", [], time.perf_counter()
-    job = start(
-        checkout, scratch, "predict", f"checkpoint={run}", "images=images", "drawings=none", "run_dir=out", *CPU
-    )
+    job = start(scratch, "predict", f"checkpoint={run}", "images=images", "drawings=none", "run_dir=out", *CPU)
     while job.poll() is None:
         time.sleep(0.02)
         lines = graphs.read_bytes().count(b"\n") if graphs.exists() else 0
         times += [time.perf_counter()] * (lines - len(times))
     if job.returncode or len(times) != count:
-        sys.exit(f"sgp predict failed in {checkout}")
+        sys.exit("sgp predict failed")
     shutil.rmtree(graphs.parent)
     return {"seconds": (times[-1] - times[BATCH - 1]) / (count - BATCH), "command_seconds": time.perf_counter() - began}
-
-
-def release_run(release: Path, scratch: Path) -> Path:
-    """Its speed does not depend on what it has learned."""
-    data = "data=shapes", "data.train=2", "data.val=1", "data.test=1", "report=false"
-    model = "model=baseline", "backbone=dinov2_small", "trainer.epochs=0", "run_dir=baseline"
-    for command, *keys in ("preprocess", *data), ("train", *model, *CPU):
-        if start(release, scratch, command, "data.store=shapes.h5", *keys).wait():
-            sys.exit(f"sgp {command} failed in {release}")
-    return scratch / "baseline"
 
 
 @torch.no_grad()
 def time_backbone(run: Path, images: Sequence[Image.Image]) -> float:
     """The detector's network alone, on normalised tensors that are in memory."""
-    detector = Run.open(run).load_model().detector
-    if detector is None:
+    if (finder := finder_of(Run.open(run).load_network())) is None:
         sys.exit(f"{run} has no detector of its own")
-    backbone = detector.backbone
-    batches = ((backbone.preprocess(images) - backbone.mean) / backbone.std).split(BATCH)
+    backbone = finder.backbone
+    pixels = torch.cat([backbone.settings.canvas(image, image.size).pixels for image in images])
+    batches = ((pixels - backbone.mean) / backbone.std).split(BATCH)
     return timed(backbone.load(), batches, warm_up=1)[1] / BATCH
 
 
@@ -131,8 +115,8 @@ def compare_onnx(run: Path, path: Path, images: Sequence[Image.Image]) -> dict[s
 
 
 def onnx_graph(session: Any, image: Image.Image, vocabulary: Any) -> sgp.SceneGraph:
-    sizes = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])["sizes"]
-    feed = {name: np.asarray(image.resize((side, side), Image.Resampling.BILINEAR)) for name, side in sizes.items()}
+    canvases = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])["canvases"]
+    feed = {name: np.asarray(Canvas(**canvas).paint(image, image.size)) for name, canvas in canvases.items()}
     names = ["boxes", "labels", "relations", "label_scores", "relation_scores"]
     return sgp.SceneGraph(vocabulary, *session.run(names, feed | {"image_size": np.array(image.size, np.int64)}))
 
@@ -153,7 +137,7 @@ def same_triples(first: sgp.SceneGraph, second: sgp.SceneGraph) -> bool:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for argument in ("run", "folder", "--release"):
+    for argument in ("run", "folder"):
         parser.add_argument(argument, type=lambda text: Path(text).resolve())
     parser.add_argument("--count", type=int, default=20)
     parser.add_argument("--parts", nargs="+", choices=("predict", "onnx"), default=("predict", "onnx"))

@@ -10,15 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from sgp.models.inputs import predict
 from torch import Tensor
 
 from sgp.batch import Batch, Features, Scores, pair_position
 from sgp.data.sampling import BatchIndices, in_order
 from sgp.data.store import Store
 from sgp.graph import Task
-from sgp.models.base import Model
 from sgp.models.layers.padding import box_counts, sorting_rows
+from sgp.models.network import SceneGraphNet
 from sgp.runs.run import Run
 from sgp.runs.runtime import Runtime
 from sgp.runs.split_inputs import SplitInputs
@@ -37,14 +36,14 @@ def shuffled(batch: Batch, random: torch.Generator) -> tuple[Batch, Tensor, Tens
     features = batch.features and Features(batch.features.boxes[boxes], batch.features.unions[pairs])
     baseline = batch.baseline and Scores(batch.baseline.entities[boxes], batch.baseline.predicates[pairs])
     moved = replace(batch, boxes=batch.boxes[boxes], labels=batch.labels[boxes], features=features, baseline=baseline)
-    return moved, boxes, pairs
+    return replace(moved, label_logits=None if batch.label_logits is None else batch.label_logits[boxes]), boxes, pairs
 
 
 @torch.no_grad()
-def changes(model: Model, batch: Batch, random: torch.Generator) -> dict[str, Tensor]:
+def changes(net: SceneGraphNet, batch: Batch, random: torch.Generator) -> dict[str, Tensor]:
     """For each box or pair: whether its label or best predicate changed, and its largest change in a probability."""
     moved, boxes, pairs = shuffled(batch, random)
-    before, after = predict(model, batch), predict(model, moved)
+    (_, before), (_, after) = net(batch), net(moved)
     return {
         "label": before.entities[boxes].argmax(1) != after.entities.argmax(1),
         "predicate": before.predicates[pairs, 1:].argmax(1) != after.predicates[:, 1:].argmax(1),
@@ -54,10 +53,10 @@ def changes(model: Model, batch: Batch, random: torch.Generator) -> dict[str, Te
 
 def measure(path: Path, split: str) -> str:
     run, runtime, random = Run.open(path), Runtime.start(device="cpu"), torch.Generator().manual_seed(0)
-    model = runtime.place(run.load_model())
-    loader = SplitInputs(Store.open(run.store_path), split, runtime).loader(model)
-    batches = loader.batches(BatchIndices.of(images, Task.SGCLS) for images in in_order(loader.graphs, 64))
-    found = [changes(model, batch, random) for batch in batches]
+    net = runtime.place(run.load_network())
+    loader = SplitInputs(net, Store.open(run.store_path), split, runtime).loader()
+    batches = loader.batches(BatchIndices.of(images, Task.SGCLS) for images in in_order(loader.box_counts, 64))
+    found = [changes(net, batch, random) for batch in batches]
     label, predicate, probability = (torch.cat([each[name] for each in found]).float() for name in found[0])
     shares = (f"{100 * each.mean():.2f}" for each in (label, predicate, (probability > NOTICEABLE).float()))
     return " | ".join([str(path), *shares, f"{probability.max():.1e}"])

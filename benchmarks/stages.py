@@ -14,14 +14,17 @@ import numpy as np
 import torch
 
 import sgp
+from benchmarks.counts import MEAN_POOLER
 from benchmarks.plain_gpi import Dense, PlainGPI
 from scripts.make_standin import make_standin
 from sgp.api.config import compose
+from sgp.data.readers.vg_reference import COUNTS
 from sgp.data.sampling import BatchIndices
 from sgp.data.store import Store
-from sgp.models.backbones.backbone_settings import BackboneConfig
+from sgp.models.backbones.backbone_settings import backbone_settings
+from sgp.models.network import build
 from sgp.models.relations.gpi import SceneGraphPredictor
-from sgp.models.spec import ModelSpec
+from sgp.models.spec import NetworkSpec
 from sgp.runs.run import Run
 from sgp.runs.runtime import Runtime
 from sgp.runs.split_inputs import SplitInputs
@@ -32,6 +35,7 @@ Measures = dict[str, Any]
 
 # Cached features of the default backbone's width that cost next to nothing, for timing what comes after them.
 CHEAP_BACKBONE = ["backbone=tiny", "backbone.train=false", "backbone.size=16", "backbone.width=768"]
+AS_ON_VG150 = f"trainer.sized_for={COUNTS['train'].images}"  # its widths and batch sizes, on a store of any size
 FAST_PATHS = {
     "cpu": {"fixed_shapes": ["trainer.fixed_shapes=true"]},
     "cuda": {
@@ -60,22 +64,22 @@ def extraction(folder: Path, rows: int) -> Measures:
 
     make_store(folder, rows)
     Dinov2Model(Dinov2Config(image_size=518)).save_pretrained(folder / "weights")
-    settings = BackboneConfig(**compose("train", [f"backbone.source={folder / 'weights'}"])["backbone"]).resolve()
+    settings = backbone_settings(compose("train", [f"backbone.source={folder / 'weights'}"])["backbone"])
     store, runtime = Store.open(folder / "store.h5"), Runtime.start()
-    model = runtime.place(ModelSpec("", "sgp.models.base.Model", {}, settings).build(store.vocabulary))
-    backbone, images = model.backbone, len(store.split("train"))
+    net = runtime.place(build(NetworkSpec(settings, pooler=MEAN_POOLER), store.vocabulary))
+    backbone, images = net.backbone, len(store.split("train"))
     pixels = torch.zeros(runtime.extraction_batch, 3, settings.size, settings.size, dtype=torch.uint8).random_()
     pixels = pixels.to(runtime.device)
 
     @torch.no_grad()
     def bare(batches: int) -> None:
         for _ in range(batches):
-            backbone.feature_map(pixels)
+            backbone(pixels)
 
     bare(1)
     half = max(images // len(pixels) // 2, 1)  # before and after, in case the machine's speed drifts
     before = seconds(lambda: bare(half))
-    ours = images / seconds(lambda: SplitInputs(store, "train", runtime).features(model))
+    ours = images / seconds(SplitInputs(net, store, "train", runtime)._features)
     reference = 2 * half * len(pixels) / (before + seconds(lambda: bare(half)))
     measures = {"images": images, "images_per_second": ours, "bare_images_per_second": reference}
     if backbone.bf16:  # what precision=auto gains on this processor
@@ -89,10 +93,10 @@ def baseline(folder: Path) -> Measures:
     """The heads' epoch, and the export of their probabilities."""
     run = _train(folder, "baseline", "model=baseline", *CHEAP_BACKBONE, "trainer.epochs=2")
     store, runtime = Store.open(folder / "store.h5"), Runtime.start()
-    model, images = runtime.place(run.load_model()), len(store.split("train"))
-    export = images / seconds(lambda: SplitInputs(store, "train", runtime).probabilities(model))
+    net, images = runtime.place(run.load_network()), len(store.split("train"))
+    export = images / seconds(SplitInputs(net, store, "train", runtime)._baseline_scores)
     for split in ("val", "test"):
-        SplitInputs(store, split, runtime).probabilities(model)
+        SplitInputs(net, store, split, runtime)._baseline_scores()
     return {"images": images, "images_per_second": _last_epoch_rate(run), "export_images_per_second": export}
 
 
@@ -114,12 +118,10 @@ def reference(folder: Path, name: str, steps: int, *, padded: bool) -> Measures:
     They are taken one image at a time in fp32, or `padded` in bf16.
     """
     run, runtime = Run.open(folder / name), Runtime.start(precision="bf16" if padded else "fp32")
-    model, config = runtime.place(run.load_model()).train(), run.config()
+    net, config = runtime.place(run.load_network()).train_only(["refiner"]).train(), run.config()
+    model, size = net.refiner, config["trainer"]["batch_size"]
     assert isinstance(model, SceneGraphPredictor)
-    loader, size = (
-        SplitInputs(Store.open(folder / "store.h5"), "train", runtime).loader(model),
-        config["trainer"]["batch_size"],
-    )
+    loader = SplitInputs(net, Store.open(folder / "store.h5"), "train", runtime).loader()
     order = np.random.default_rng(0).permutation(len(loader.graphs))
     chosen = np.resize(order, (steps + 1, size))
     groups = [range(size)] if padded else [range(image, image + 1) for image in range(size)]
@@ -139,7 +141,8 @@ def reference(folder: Path, name: str, steps: int, *, padded: bool) -> Measures:
             optimizer.step()
 
     seconds(lambda: train(batches[:1]))
-    rate, pairs = steps * size / seconds(lambda: train(batches[1:])), loader.pair_counts
+    rate, boxes = steps * size / seconds(lambda: train(batches[1:])), loader.box_counts
+    pairs = boxes * (boxes - 1)
     # The cost follows the pairs, of which a sample has more or fewer than the epoch that it is compared with.
     return {"images": steps * size, "images_per_second": rate * pairs[chosen[1:]].mean() / pairs.mean()}
 
@@ -179,8 +182,8 @@ def _preprocess(folder: Path, *overrides: str) -> None:
 
 
 def _train(folder: Path, name: str, *overrides: str) -> Run:
-    keys = [f"data.store={folder / 'store.h5'}", "logger=none", "trainer.log_every=1000000", *overrides]
-    return sgp.train(*keys, run_dir=folder / name)
+    keys = [f"data.store={folder / 'store.h5'}", "logger=none", "trainer.log_every=1000000", AS_ON_VG150]
+    return sgp.train(*keys, *overrides, run_dir=folder / name)
 
 
 def _last_epoch_rate(run: Run) -> float:

@@ -25,10 +25,10 @@ RANKINGS = {"least probable": lambda as_given, swapped: -as_given, "doubt": doub
 def measure(store: Store, run: Run, splits: tuple[str, ...] = ("val", "test"), rankings: dict = RANKINGS) -> None:
     """A model never sees the relations, so one pass gives the probabilities for every draw of the swaps."""
     runtime = Runtime.configured(compose("review", [])["trainer"])
-    model, found = runtime.place(run.load_model()), {}
+    net, found = runtime.place(run.load_network()), {}
     for split in splits:
         columns = []
-        for image, p in pair_probabilities(SplitInputs(store, split, runtime), model):
+        for image, p in pair_probabilities(SplitInputs(net, store, split, runtime)):
             graph = store.split(split)[image]
             relations = graph.relations[graph.relations[:, 0] != graph.relations[:, 1]]
             columns.append(relation_probabilities(relations, len(graph.boxes), p))

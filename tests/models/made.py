@@ -1,68 +1,85 @@
-"""Small models with random weights, and random images for them."""
+"""Small networks with random weights, and random images for them."""
 
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import torch
-from sgp.models.inputs import predict
 
 from sgp.api.config import CONFIGS, compose
-from sgp.batch import Batch, map_tensors
+from sgp.api.sizing import sized
+from sgp.batch import Images, map_tensors
 from sgp.data.boxes import Boxes
-from sgp.data.loader import Loader, SplitTensors
+from sgp.data.loader import Loader, Tables
+from sgp.data.packer import pack
 from sgp.data.sampling import BatchIndices
 from sgp.data.text.word_vectors import WordVectors
 from sgp.graph import UNKNOWN, Graphs, SceneGraph, Vocabulary
 from sgp.models.backbones.backbone_settings import BackboneSettings
+from sgp.models.base import Model
 from sgp.models.losses import ClassCounts, CrossEntropy
-from sgp.models.spec import ModelSpec
+from sgp.models.network import build
+from sgp.models.spec import NetworkSpec, StageSpec
+from sgp.settings import find_class
 
 MODELS = sorted(file.stem for file in (CONFIGS / "model").glob("*.yaml") if file.stem != "detector")
 GPI_VARIANTS = ["gpi_no_attention", "gpi_neighbor_attention", "gpi_linguistic"]
 VOCABULARY = Vocabulary.of(["cat", "dog", "mat", "hat", "tree"], ["on", "near", "wears"])
 SIZE, WORD_WIDTH = 32, 6
-TINY = BackboneSettings("tiny", "tiny", SIZE, 16, train=True)
+TINY = BackboneSettings("tiny", "tiny", SIZE, 16)
+MEAN = StageSpec("mean", "sgp.models.poolers.MeanPooler", {})
 WEIGHTS = {"entity_weight": 4, "no_relation_weight": 0.1}
 LOSS = CrossEntropy(ClassCounts(torch.ones(5).double(), torch.ones(4).double()), **WEIGHTS)
 
 
 @cache
-def config_of(name):
-    return compose("train", [f"model={name}"])
+def config_of(name, *keys):
+    return sized(compose("train", [f"model={name}", *keys]), 500)
 
 
-def spec_of(name, backbone=TINY):
+def stage_of(name, **changes):
     config = config_of(name)
-    settings = {key: 12 if key.endswith("width") else value for key, value in config["model"].items()}
-    spec = ModelSpec(settings.pop("name"), settings.pop("_target_"), settings)
-    spec = replace(spec, word_width=WORD_WIDTH * config["words"]["use"])
-    if spec.model_class.builds_on == "backbone":
-        return replace(spec, backbone=backbone)
-    return replace(spec, baseline=spec_of("baseline", backbone))
+    settings = {key: 12 if key.endswith("width") else value for key, value in config["model"].items()} | changes
+    return StageSpec(settings.pop("name"), settings.pop("_target_"), settings, WORD_WIDTH * config["words"]["use"])
 
 
-def untrained(name, backbone=TINY, vocabulary=VOCABULARY):
+def builds_on(name):
+    return find_class(stage_of(name).target, Model, "model").builds_on
+
+
+def spec_of(name, backbone=TINY, **changes):
+    if builds_on(name) == "backbone":
+        return NetworkSpec(backbone, pooler=backbone and MEAN, relation_model=stage_of(name, **changes))
+    return replace(spec_of("baseline", backbone), refiner=stage_of(name, **changes))
+
+
+def untrained(name, backbone=TINY, **changes):
+    """A network that ends in this model, which alone is open to training."""
     torch.manual_seed(0)
-    random, spec = np.random.default_rng(0), spec_of(name, backbone)
-    model = spec.build(vocabulary)
-    train = Graphs.of(vocabulary, [graph(count, random, vocabulary) for count in random.integers(2, 7, 40)])
-    rows = (random.normal(size=(len(names), WORD_WIDTH)) for names in (vocabulary.labels, vocabulary.predicates))
-    model.prepare(train, WordVectors(*rows, "random") if spec.word_width else None)
-    if model.baseline is not None:
-        model.baseline.prepare(train, None)
-    return model.eval()
+    random, net = np.random.default_rng(0), build(spec_of(name, backbone, **changes), VOCABULARY)
+    train = Graphs.of(VOCABULARY, [graph(count, random) for count in random.integers(2, 7, 40)])
+    rows = (random.normal(size=(len(names), WORD_WIDTH)) for names in (VOCABULARY.labels, VOCABULARY.predicates))
+    net.count_predicates(train)
+    net.last_model.prepare(train, WordVectors(*rows, "random") if net.spec.last.word_width else None)
+    if net.refiner:
+        net.relation_model.prepare(train, None)
+    net.last_model.criterion = LOSS
+    return net.train_only(["refiner" if net.refiner else "relation_model"])
 
 
-def disturbed(name, backbone=TINY):
+def disturbed(name, backbone=TINY, **changes):
     """In double precision, with no weight at zero and its context at full strength, as after training."""
-    model = untrained(name, backbone).double()
+    net = untrained(name, backbone, **changes).double()
     with torch.no_grad():
-        for weight in model.parameters():
+        for weight in net.parameters():
             weight += 0.1 * torch.randn_like(weight)
-    model.strength.fill_(0.7)
-    model.criterion = LOSS
-    return model
+    net.last_model.strength.fill_(0.7)
+    return net
+
+
+def model(name, backbone=TINY):
+    """The last stage of a disturbed network."""
+    return disturbed(name, backbone).last_model
 
 
 def graph(count, random, vocabulary=VOCABULARY):
@@ -83,15 +100,21 @@ def pixels(count, random):
     return torch.from_numpy(random.integers(256, size=(count, 3, SIZE, SIZE), dtype=np.uint8))
 
 
-def batch_of(graphs, images, dtype=torch.float64):
-    batch = Batch.of(graphs, images)
-    return replace(batch, boxes=batch.boxes.to(dtype), image_sizes=batch.image_sizes.to(dtype))
+def in_precision(value, dtype):
+    return map_tensors(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor, value)
+
+
+def batch_of(graphs, pixels, dtype=torch.float64):
+    """Each image fills its canvas."""
+    sizes = torch.tensor([each.size for each in graphs]).float()
+    images = None if pixels is None else Images(sizes, torch.ones_like(sizes), pixels)
+    return in_precision(pack(Boxes(Graphs.of(graphs[0].vocabulary, graphs)), images), dtype)
 
 
 @torch.no_grad()
-def scores(model, graphs, images):
+def scores(net, graphs, pixels, **options):
     """From raw boxes and pixels."""
-    return predict(model, batch_of(graphs, images, model.strength.dtype))
+    return net(batch_of(graphs, pixels, net.detector_share.dtype), **options)[1]
 
 
 def example(counts, padded=False):
@@ -103,10 +126,10 @@ def example(counts, padded=False):
     features = torch.randn(nodes, TINY.width), torch.randn(pairs // 2, TINY.width)
     baseline = torch.randn(nodes, 5).log_softmax(-1), torch.randn(pairs, 2, 4).log_softmax(-1)
     draw = BatchIndices(np.arange(len(counts)), np.arange(len(counts)) % 2 == 1, padded)
-    packed = next(Loader(Boxes(graphs), cached=SplitTensors(features=features, baseline=baseline)).examples([draw]))
-    return map_tensors(lambda tensor: tensor.double() if tensor.is_floating_point() else tensor, packed)
+    loader = Loader(Boxes(graphs), tables=Tables(features=features, baseline=baseline))
+    return in_precision(next(loader.examples([draw])), torch.float64)
 
 
-def gradients(model, loss):
-    weights = [weight for name, weight in model.named_parameters() if weight.requires_grad and "backbone" not in name]
+def gradients(module, loss):
+    weights = [weight for weight in module.parameters() if weight.requires_grad]
     return torch.autograd.grad(loss, weights, materialize_grads=True)

@@ -8,7 +8,6 @@ import pytest
 import torch
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
-from sgp.models.inputs import predict
 from torch.testing import assert_close
 
 from sgp.batch import Scores
@@ -33,7 +32,7 @@ def enumerated(log_p, phi):
 
 @pytest.mark.parametrize(("boxes", "seed"), [(3, 0), (3, 1), (4, 2), (4, 3)])
 def test_mean_field_is_near_enumeration(boxes, seed):
-    crf = made.disturbed("crf")
+    crf = made.model("crf")
     torch.manual_seed(seed)
     noise, log_p = torch.randn(5, 5).double(), (2 * torch.randn(boxes, 5).double()).log_softmax(1)
     crf.phi.copy_((noise + noise.T) / 4)
@@ -43,7 +42,7 @@ def test_mean_field_is_near_enumeration(boxes, seed):
 
 
 def test_mean_field_is_exact_when_the_other_labels_are_given():
-    crf, log_p = made.disturbed("crf"), torch.tensor([[0.1, 0.2, 0.3, 0.2, 0.2]] * 3).double().log()
+    crf, log_p = made.model("crf"), torch.tensor([[0.1, 0.2, 0.3, 0.2, 0.2]] * 3).double().log()
     batch = replace(with_baseline(log_p), labels=torch.tensor([-1, 0, 3]))
     expected = (log_p[0] + crf.strength * (crf.phi[0] + crf.phi[3])).softmax(0)
     assert_close(crf.phi, crf.phi.T)
@@ -52,14 +51,15 @@ def test_mean_field_is_exact_when_the_other_labels_are_given():
 
 @pytest.mark.parametrize("name", ["crf", "topics"])
 def test_predicates_follow_the_revised_labels(name):
-    model, random = made.disturbed(name), np.random.default_rng(0)
-    model.strength.fill_(30)
-    scenes, pictures = [made.unlabelled(made.graph(7, random)) for _ in range(4)], made.pixels(4, random)
-    revised = made.scores(model, scenes, pictures)
+    net, random = made.disturbed(name), np.random.default_rng(0)
+    baseline = net.up_to("relation_model")
+    net.refiner.strength.fill_(30)
+    scenes, images = [made.unlabelled(made.graph(7, random)) for _ in range(4)], made.pixels(4, random)
+    revised = made.scores(net, scenes, images)
     labels = revised.entities.argmax(1)
-    assert not torch.equal(labels, made.scores(model.baseline, scenes, pictures).entities.argmax(1))
-    told = replace(made.batch_of(scenes, pictures), labels=labels)
-    assert_close(revised.predicates, predict(model.baseline, told).predicates)
+    assert not torch.equal(labels, made.scores(baseline, scenes, images).entities.argmax(1))
+    told = replace(made.batch_of(scenes, images), labels=labels)
+    assert_close(revised.predicates, baseline(told)[1].predicates)
 
 
 def planted(random):

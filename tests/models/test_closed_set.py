@@ -5,7 +5,7 @@ import torch
 from PIL import Image
 
 from sgp.models.detectors.closed_set import ClosedSetDetector
-from sgp.models.detectors.selection import DetectorSettings
+from sgp.models.detectors.selection import DEFAULTS, DetectorSettings
 from tests.models.made import VOCABULARY
 
 
@@ -37,11 +37,11 @@ def write_detector(kind, folder):
 )
 def test_a_detector_runs_at_a_chosen_size_or_at_its_own(tmp_path, kind, size, seen):
     write_detector(kind, tmp_path)
-    settings = DetectorSettings(str(tmp_path), size=size, threshold=0)
-    detector, shapes = ClosedSetDetector(settings, VOCABULARY, torch.device("cpu"), labels_boxes=True), []
+    settings = DetectorSettings(str(tmp_path), size=size, threshold=0).with_defaults(DEFAULTS)
+    detector, shapes = ClosedSetDetector(settings, VOCABULARY, labels_boxes=True), []
     detector.network.register_forward_pre_hook(
         lambda _, __, inputs: shapes.append(inputs["pixel_values"].shape[2:]), with_kwargs=True
     )
-    found = detector([Image.effect_noise((300, 200), 60).convert("RGB")]).graphs
+    found = detector([Image.effect_noise((300, 200), 60).convert("RGB")], torch.tensor([[300, 200]])).graphs
     assert shapes == [seen] and len(found.boxes) > 0 and set(found.labels) <= {0, 1}
     assert (found.boxes >= 0).all() and (found.boxes <= [300, 200, 300, 200]).all()

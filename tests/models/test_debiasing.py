@@ -4,10 +4,10 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from sgp.models.tde import total_direct_effect
 from torch.testing import assert_close
 
 from sgp.api.config import compose
+from sgp.api.sizing import sized
 from sgp.data.sampling import epoch_order, repeat_factors
 from sgp.graph import Graphs
 from sgp.models.layers.frequency_bias import FrequencyBias
@@ -22,7 +22,7 @@ PROBABILITIES = torch.tensor([[0.4, 0.3, 0.2, 0.1]])
 
 @cache
 def config_of(name):
-    return compose("train", [f"loss={name}"])["loss"]
+    return sized(compose("train", [f"loss={name}"]), 57_723)["loss"]
 
 
 def loss_named(name, **changes):
@@ -82,24 +82,25 @@ def test_without_resampling_an_epoch_has_every_image_once():
 
 @torch.no_grad()
 def test_tde_of_a_linear_model_is_its_visual_module_without_the_bias():
-    model, batch = made.disturbed("lu", None), made.batch_of([made.graph(4, np.random.default_rng(0))], None)
-    effect = total_direct_effect(model, batch, model(batch)).predicates[:, 1:]
-    visual = (pair_geometry(batch) @ model.visual.weight.T)[:, 1:]
+    net, batch = made.disturbed("lu", None), made.batch_of([made.graph(4, np.random.default_rng(0))], None)
+    effect = net(batch, tde=True)[1].predicates[:, 1:]
+    visual = (pair_geometry(batch) @ net.relation_model.visual.weight.T)[:, 1:]
     assert_close(effect.log_softmax(1), visual.log_softmax(1))
 
 
 @pytest.mark.parametrize("name", ["baseline", "penet"])
 @torch.no_grad()
 def test_tde_cancels_the_frequency_bias_but_keeps_what_label_embeddings_say(name):
-    model, scene = made.disturbed(name, None), made.graph(4, np.random.default_rng(0))
+    net, scene = made.disturbed(name, None), made.graph(4, np.random.default_rng(0))
+    model = net.relation_model
     batches = [made.batch_of([replace(scene, labels=np.full(4, label))], None) for label in (0, 1)]
     plain = [model(batch) for batch in batches]
-    effects = [total_direct_effect(model, *each).predicates[:, 1:] for each in zip(batches, plain, strict=True)]
+    effects = [net.total_direct_effect(*each).predicates[:, 1:] for each in zip(batches, plain, strict=True)]
     assert not torch.allclose(*(effect.log_softmax(1) for effect in effects))
 
     bias = next(layer for layer in model.modules() if isinstance(layer, FrequencyBias))
     bias.by_subject *= torch.rand_like(bias.by_subject)
     rebiased = model(batches[0])
     assert not torch.allclose(rebiased.predicates, plain[0].predicates)
-    again = total_direct_effect(model, batches[0], rebiased).predicates[:, 1:]
+    again = net.total_direct_effect(batches[0], rebiased).predicates[:, 1:]
     assert_close(again.log_softmax(1), effects[0].log_softmax(1))

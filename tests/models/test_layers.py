@@ -1,5 +1,6 @@
 """The shared layers and the loader's bounds, against their plain statements."""
 
+from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch.testing import assert_close
 
 from sgp.batch import Packing
 from sgp.data.boxes import Boxes
-from sgp.data.loader import Loader, SplitTensors
+from sgp.data.loader import Loader, Tables
 from sgp.data.sampling import BatchIndices, sample_boxes
 from sgp.graph import Graphs, SceneGraph, Vocabulary
 from sgp.models.layers.frequency_bias import FrequencyBias
@@ -76,16 +77,15 @@ def test_padded_sequences_hold_each_images_rows(shape):
 
 def test_a_step_on_crowded_images_takes_a_sample_of_their_boxes_with_the_right_rows():
     graphs, images = graphs_of([4, 30, 12]), np.array([2, 1, 0])
-    random = np.random.default_rng(0)
-    assert sample_boxes(graphs, images, 2000, 500, random) is None
-    chosen = sample_boxes(graphs, images, 130, 500, random)
-    assert [len(boxes) for boxes in chosen] == [8, 8, 4]
+    indices = BatchIndices(images, np.zeros(3, bool), max_pairs=130)
+    assert sample_boxes(graphs, replace(indices, max_pairs=2000)) is None
+    assert [len(boxes) for boxes in sample_boxes(graphs, indices)] == [8, 8, 4]
 
     whole = Packing.of(graphs.box_counts)
     ends = torch.stack([whole.subject, whole.object], 1)[whole.unordered_pairs()[0]]
     features = torch.arange(46.0)[:, None], ends.float()  # each row says which boxes it belongs to
-    loader = Loader(Boxes(graphs), cached=SplitTensors(features=features))
-    batch, targets = next(loader.examples([BatchIndices(images, np.zeros(3, bool), boxes=chosen)]))
+    loader = Loader(Boxes(graphs), tables=Tables(features=features))
+    batch, targets = next(loader.examples([indices]))
     rows = batch.features.boxes[:, 0].long()
     pairs = torch.stack([rows[batch.packing.subject], rows[batch.packing.object]], 1)
     assert len(pairs) == 124 and torch.equal(batch.features.unions.long(), pairs.sort(1).values)

@@ -12,6 +12,7 @@ from torch.testing import assert_close
 from benchmarks.renumbering import changes
 from sgp.batch import LOG_ZERO, Packing
 from sgp.errors import SgpError
+from sgp.graph import UNKNOWN
 from sgp.models.layers.recurrent import BiLSTM, BiTreeLSTM
 from sgp.models.relations.graph_rcnn import top_pairs
 from sgp.models.relations.penet import prototype_losses
@@ -29,7 +30,7 @@ def with_other_features(batch, boxes=slice(0), unions=slice(0)):
 
 @pytest.mark.parametrize("name", [*WITH_LABEL_CONTEXT, "lu", "penet"])
 def test_a_third_box_matters_only_to_a_model_with_context(name):
-    model, (batch, _) = made.disturbed(name), made.example((4,))
+    model, (batch, _) = made.model(name), made.example((4,))
     before, after = model(batch), model(with_other_features(batch, boxes=3))
     for ours, theirs in (before.entities, after.entities), (before.predicates, after.predicates):
         assert torch.allclose(ours[0], theirs[0], rtol=0, atol=1e-12) == (name not in WITH_LABEL_CONTEXT)
@@ -37,8 +38,8 @@ def test_a_third_box_matters_only_to_a_model_with_context(name):
 
 @pytest.mark.parametrize("name", [*WITH_LABEL_CONTEXT, "lu", "penet"])
 def test_a_detectors_evidence_counts_outside_training_only(name):
-    model, (batch, targets) = made.disturbed(name), made.example((4,))
-    informed = replace(batch, label_logits=100 * torch.eye(5).double()[[3, 1, 4, 0]])
+    model, (batch, targets) = made.model(name), made.example((4,))
+    informed = replace(batch, label_logits=100 * torch.eye(5).double()[[3, 1, 4, 0]], detector_share=0.85)
     assert model(informed).entities.argmax(1).tolist() == [3, 1, 4, 0]
     losses = []
     for each in (batch, informed):
@@ -47,8 +48,17 @@ def test_a_detectors_evidence_counts_outside_training_only(name):
     assert_close(*losses)
 
 
+def test_the_baseline_scores_both_tasks_at_once_as_in_a_pass_for_each():
+    model, (batch, _) = made.model("baseline"), made.example((4, 5, 1, 3))
+    batch = replace(batch, label_logits=torch.randn(13, 5).double(), detector_share=0.5)
+    given, guessed = model.with_and_without_labels(batch)
+    assert_close(vars(given), vars(model(batch)))
+    assert_close(vars(guessed), vars(model(replace(batch, labels=torch.full((13,), UNKNOWN)))))
+    assert not torch.allclose(given.predicates, guessed.predicates)
+
+
 def test_lu_multiplies_a_visual_score_by_a_language_score():
-    model, (batch, _) = made.disturbed("lu"), made.example((3,))
+    model, (batch, _) = made.model("lu"), made.example((3,))
 
     def effect_of_labels(batch):
         first, second = (model(replace(batch, labels=torch.tensor(each))).predicates for each in ([0, 1, 2], [4, 4, 3]))
@@ -62,7 +72,7 @@ def test_lu_multiplies_a_visual_score_by_a_language_score():
 
 def test_imp_passes_messages_one_step_further_in_each_iteration():
     """Pair (2, 3) tells box 2, which tells pair (0, 2), which tells box 0; a fourth message reaches pair (0, 1)."""
-    model, (batch, _) = made.disturbed("imp"), made.example((4,))
+    model, (batch, _) = made.model("imp"), made.example((4,))
     changed = with_other_features(batch, unions=8)  # the pair (2, 3)
     reached = []
     for model.iterations in range(5):
@@ -76,7 +86,7 @@ def test_graph_rcnn_keeps_each_images_best_pairs_and_rules_out_the_rest():
     kept = top_pairs(torch.tensor([1.0, 5, 2, 4, 4, 0, -3, -7]), Packing.of([3, 0, 2]), 2)
     assert kept.tolist() == [False, True, False, True, True, False, True, True]
 
-    model, (batch, targets) = made.disturbed("graph_rcnn"), made.example((5,))
+    model, (batch, targets) = made.model("graph_rcnn"), made.example((5,))
     model.proposals = 4
     proposed = model.relatedness(batch, model.first_stage(batch).probabilities).topk(4).indices
     scores = model(batch)
@@ -97,15 +107,15 @@ def test_the_bidirectional_lstm_equals_torchs_on_each_image_alone():
 
 @pytest.mark.parametrize(("order", "invariant"), [("left_to_right", True), ("confidence", True), ("given", False)])
 def test_motifs_depends_on_the_numbering_only_through_its_order(order, invariant):
-    model, random = made.disturbed("motifs"), np.random.default_rng(0)
-    model.order, scene, image = order, made.unlabelled(made.graph(5, random)), made.pixels(1, random)
+    net, random = made.disturbed("motifs", order=order), np.random.default_rng(0)
+    scene, image = made.unlabelled(made.graph(5, random)), made.pixels(1, random)
     scene = replace(scene, boxes=scene.boxes + random.random((5, 4), np.float32))  # no ties
-    before, after = (made.scores(model, [replace(scene, boxes=b)], image) for b in (scene.boxes, scene.boxes[::-1]))
+    before, after = (made.scores(net, [replace(scene, boxes=b)], image) for b in (scene.boxes, scene.boxes[::-1]))
     assert torch.allclose(before.entities, after.entities.flip(0)) == invariant
 
 
 def test_motifs_decoder_is_taught_the_true_label_of_the_box_before():
-    model, (batch, targets) = made.disturbed("motifs"), made.example((4,))
+    model, (batch, targets) = made.model("motifs"), made.example((4,))
     model.order, inputs = "given", model.first_stage(batch)
     first, second = (
         model.second_stage(batch, inputs, replace(targets, labels=torch.tensor([0, label, 2, 3]))).entities
@@ -115,13 +125,12 @@ def test_motifs_decoder_is_taught_the_true_label_of_the_box_before():
 
 
 def test_the_transformer_refuses_heads_that_do_not_divide_its_width():
-    spec = made.spec_of("transformer")
     with pytest.raises(SgpError, match="heads=5"):
-        replace(spec, settings=spec.settings | {"heads": 5}).build(made.VOCABULARY)
+        made.untrained("transformer", heads=5)
 
 
 def test_the_transformers_attention_passes_over_the_boxes_of_one_image():
-    model, (batch, _) = made.disturbed("transformer"), made.example((3, 0, 2))
+    model, (batch, _) = made.model("transformer"), made.example((3, 0, 2))
     before, after = model(batch).entities, model(with_other_features(batch, boxes=0)).entities
     assert (before != after).any(1).tolist() == [True, True, True, False, False]
 
@@ -156,7 +165,7 @@ def test_a_tree_lstm_passes_messages_up_and_down_but_not_across():
 
 
 def test_penet_scores_a_predicate_by_the_cosine_to_its_prototype():
-    model, (batch, _) = made.disturbed("penet"), made.example((4,))
+    model, (batch, _) = made.model("penet"), made.example((4,))
     inputs, prototypes = model.first_stage(batch), model.prototypes()
     logits = model.second_stage(batch, inputs, None).predicate_logits
     model.prototypes = lambda: 3 * prototypes[[0, 2, 1, 3]]
@@ -174,6 +183,6 @@ def test_penets_losses_by_hand():
 
 @pytest.mark.parametrize(("name", "moves"), [("gpi_plus", False), ("transformer", False), ("motifs", True)])
 def test_the_renumbering_benchmark_sees_a_change_only_where_the_order_matters(name, moves):
-    model, (batch, _) = made.disturbed(name), made.example((5, 0, 4))
-    model.order = "given"
-    assert (changes(model, batch, torch.Generator().manual_seed(0))["probability"].max() > 1e-9) == moves
+    net, (batch, _) = made.disturbed(name), made.example((5, 0, 4))
+    net.last_model.order = "given"
+    assert (changes(net, batch, torch.Generator().manual_seed(0))["probability"].max() > 1e-9) == moves
