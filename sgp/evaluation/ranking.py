@@ -106,7 +106,7 @@ def best_of_each_pair(packing: Packing, scores: Scores) -> tuple[Tensor, ...]:
     Labels and their scores [N]; then the relations [P, 3], their scores and their triples' scores, best first.
     """
     label_scores, labels = scores.entities.clamp(max=0).exp().max(1)
-    relation_scores, predicates = scores.predicates[:, 1:].clamp(LOWEST, 0).exp().max(1)
+    relation_scores, predicates = scores.predicates[:, 1:].clamp(LOWEST, 0.0).exp().max(1)  # ONNX needs two floats
     relations = torch.stack([packing.subject, packing.object, predicates + 1], dim=1)
     triple_scores = label_scores[packing.subject] * label_scores[packing.object] * relation_scores
     order = triple_scores.argsort(descending=True, stable=True)

@@ -20,8 +20,8 @@ class Backbone(nn.Module):
         super().__init__()
         self.settings = settings
         self.bf16 = False  # whether the network runs in it; the runtime decides
-        self.register_buffer("mean", 255 * torch.tensor(settings.mean)[:, None, None], persistent=False)
-        self.register_buffer("std", 255 * torch.tensor(settings.std)[:, None, None], persistent=False)
+        self.register_buffer("mean", 255.0 * torch.tensor(settings.mean)[:, None, None], persistent=False)
+        self.register_buffer("std", 255.0 * torch.tensor(settings.std)[:, None, None], persistent=False)
         self.network: nn.Module | None = None
         if settings.has_own_weights:
             self.load()
