@@ -79,7 +79,7 @@ def test_a_run_without_pixels_takes_the_images_size_or_warns(geometry_run, image
 
 def test_many_images_go_through_one_backbone_pass_a_batch(sgdet_run, store):
     predictor, paths = sgp.load(sgdet_run), store.image_paths("test")[:5]
-    with mock.patch.object(Backbone, "feature_map", autospec=True, side_effect=Backbone.feature_map) as passes:
+    with mock.patch.object(Backbone, "forward", autospec=True, side_effect=Backbone.forward) as passes:
         graphs = list(predictor.predict_many(paths, batch_size=3))
     assert [len(call.args[1]) for call in passes.call_args_list] == [3, 2]
     for graph, path in zip(graphs, paths, strict=True):

@@ -20,7 +20,7 @@ class ImageArgument:
     """It copies what the caller may close or overwrite, and leaves decoding and any refusal to `decoded`."""
 
     def __init__(self, image: AnyImage) -> None:
-        self.file = Path(image).name if isinstance(image, str | PathLike) else ""
+        self.path = Path(image) if isinstance(image, str | PathLike) else None
         self._content: Path | BytesIO | Image.Image | SgpError
         try:
             self._content = _copied(image)

@@ -10,6 +10,7 @@ from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import ArrayLike
+from PIL.Image import Image
 from pydantic import PositiveInt
 from torch import Tensor
 
@@ -72,9 +73,8 @@ class Predictor:
         elif labels is not None:
             raise SgpError("labels need the boxes that they name")
         argument = None if image is None else ImageArgument(image)
-        (graph,) = self._pipeline(
-            [self._pipeline.prepare(argument.decoded() if argument else None, given)], debias, tde=tde
-        )
+        sample = self._pipeline.prepare(_for_network(argument) if argument else None, given)
+        (graph,) = self._pipeline([sample], debias, tde=tde)
         return _finished(graph, argument, min_score)
 
     def predict_many(
@@ -97,7 +97,9 @@ class Predictor:
         pipeline = self._pipeline
         pipeline.warm_up(detector=True)
         arguments = map(ImageArgument, images)
-        results = pipeline.stream(arguments, lambda each: pipeline.prepare(each.decoded()), debias, batch_size, tde=tde)
+        results = pipeline.stream(
+            arguments, lambda each: pipeline.prepare(_for_network(each)), debias, batch_size, tde=tde
+        )
 
         def graphs() -> Iterator[SceneGraph]:
             for index, (argument, graph) in enumerate(results):
@@ -108,9 +110,15 @@ class Predictor:
         return graphs()
 
 
+def _for_network(argument: ImageArgument) -> Path | Image:
+    """A file is reduced as it is decoded, as in `sgp predict`, so a batch of large photographs stays small."""
+    return argument.path or argument.decoded()
+
+
 def _finished(graph: SceneGraph, argument: ImageArgument | None, min_score: float) -> SceneGraph:
     graph = above(graph, min_score)
-    return replace(graph, file=argument.file, image=argument.decoded()) if argument else graph
+    file = argument.path.name if argument and argument.path else ""
+    return replace(graph, file=file, image=argument.decoded()) if argument else graph
 
 
 def _boxes(boxes: ArrayLike | Tensor) -> Floats:
