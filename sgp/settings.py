@@ -1,8 +1,7 @@
 """From plain configuration values to typed arguments, with one-line errors."""
 
-import importlib.util
+import importlib
 import inspect
-import re
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -33,13 +32,14 @@ def typed(kind: Any, value: Any, key: str) -> Any:
 def find_class(target: str, base: type[T], key: str) -> type[T]:
     """The subclass of `base` that `target` names, as module.Class.
 
-    A run directory may supply that name, so no module outside `sgp.models` is imported for it.
+    A run directory may supply that name, so only modules in `sgp.models` and `sgp.data` are imported for it.
     """
     module, _, name = target.rpartition(".")
-    if re.fullmatch(
-        r"sgp\.(models(\.relations|\.detectors)?\.\w+|data\.transforms)", module
-    ) and importlib.util.find_spec(module):
-        importlib.import_module(module)
+    if module.startswith(("sgp.models.", "sgp.data.")):
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            raise SgpError(f"the {key} {target} cannot be imported: {error}") from error
     if module not in sys.modules:
         raise SgpError(f"the {key} {target} is not part of sgp: import its module first, with imports=[{module}]")
     found = vars(sys.modules[module]).get(name)

@@ -113,6 +113,9 @@ def plain(config: DictConfig, command: str, overrides: Sequence[str]) -> Config:
             raise SgpError(f"{key} is not a key of sgp {command}, so +{key} would change nothing")
         if PATH_KEY.fullmatch(key) and isinstance(value, str | int | float) and not isinstance(value, bool):
             values = merged(values, {key: os.path.expanduser(str(value))})  # noqa: PTH111  Path drops "./"
+    for group in ("model", "pyramid", "pooler", "augment") if command == "train" else ():
+        if values[group].get("name") != "none" and not {"name", "_target_"} <= values[group].keys():
+            raise SgpError(f"the file that {group}= names must set {group}.name and {group}._target_, as sgp's own do")
     return values
 
 

@@ -29,6 +29,7 @@ from sgp.models.detectors.base import Detector
 from sgp.models.detectors.selection import DetectorSettings, usual_max_boxes
 from sgp.models.losses import Loss
 from sgp.models.network import KINDS, SceneGraphNet
+from sgp.models.poolers import MeanPooler, Pooler
 from sgp.models.spec import STAGES, NetworkSpec, StageName, StageSpec
 from sgp.runs.detectors import finder_of, load_detector
 from sgp.runs.run import PhaseRecord, Run, RunRecord, is_run
@@ -93,6 +94,8 @@ class _Planner:
             of_baseline = self.runs["baseline"].config() if baseline else self.configs["relation_model"]
             self.config = config_merge.with_loss_of(of_baseline, self.config, self.chosen)
         self.config = self.configs[last] = sized(self.config, len(train))
+        if (detector := self.configs.get("detector")) and detector["trainer"]["monitor"] == "recall_and_ap":
+            detector["trainer"]["monitor"] = "sgdet/mAP50"  # it predicts no relations
         self._add_new_stages()
         phases = self._phases(last)
         self._settle_backbone(phases)
@@ -228,7 +231,7 @@ class _Planner:
         if (backbone := self.spec.backbone) and "relation_model" in new:
             new["pooler"] = _stage("pooler", config["pooler"])
             # The tokens of a pretrained detector describe an object better than the mean over its box does.
-            reads_tokens = backbone.text_width and config["pooler"]["name"] == "mean"
+            reads_tokens = backbone.text_width and find_class(new["pooler"].target, Pooler, "pooler") is MeanPooler
             self.spec = replace(
                 self.spec, detector_tokens=bool(reads_tokens and (self.spec.detector or "detector" in new))
             )
@@ -239,6 +242,10 @@ class _Planner:
         }
         if backbone is None and (keys := [key for key, needs in needs_pixels.items() if needs]):
             raise SgpError(f"{keys[0]} needs a backbone")
+        if "detector.model" in self.chosen and not self.spec.detector:
+            raise SgpError("detector.model names the detector that detector.source=auto trains: set that too")
+        if any(config_merge.under(key, ["pooler"]) for key in self.chosen) and not self.spec.pooler:
+            raise SgpError("a pooler needs a backbone and a relation model")
 
     def _phases(self, last: StageName) -> tuple[PhaseRecord, ...]:
         present = [name for name in STAGES if getattr(self.spec, name)]

@@ -89,7 +89,7 @@ class TokenDetector(Detector):
         return (cosine + self.logit_shift(tokens)) * (elu(self.logit_scale(tokens)) + 1) + self.class_bias
 
     def boxes(self, tokens: Tensor, cells: Tensor) -> Tensor:
-        """[..., 4] corners, as fractions of the image."""
+        """[..., 4] corners, as fractions of the canvas."""
         centre, size = (self.box_head(tokens) + cells).sigmoid().split(2, dim=-1)
         return torch.cat([centre - size / 2, centre + size / 2], dim=-1)
 
