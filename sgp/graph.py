@@ -239,7 +239,7 @@ class SceneGraph:
     def draw(
         self, path: str | PathLike[str] | None = None, *, top: int | None = TOP_DRAWN, min_score: float | None = None
     ) -> "Figure":
-        """The boxes on the image, beside the graph. `path` saves it too, as .png, .jpg, .svg or .pdf.
+        """The boxes and arrows on the image. `path` saves it too, as .png, .jpg, .svg or .pdf.
 
         Relations that score under `min_score` (by default 0.1) are left out, and the others show their scores.
         `min_score=0` draws all of the `top` relations, without scores.

@@ -9,20 +9,21 @@ import numpy as np
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_rgb
-from matplotlib.figure import Figure
+from matplotlib.patches import FancyArrowPatch
 from PIL import Image
+from pycocotools import mask as coco_mask
 
 from sgp.errors import SgpError
+from sgp.evaluation.examples import Example
 from sgp.graph import UNKNOWN, SceneGraph, Vocabulary
 from sgp.reporting import pages
-from sgp.reporting.drawing import arrange, data_uri, draw, draw_boxes, draw_graph
-from sgp.reporting.drawing.arrows import route
-from sgp.reporting.drawing.content import select
-from sgp.reporting.drawing.diagram import GREEN, RED
-from sgp.reporting.drawing.text import colour
+from sgp.reporting.drawing import data_uri, draw
+from sgp.reporting.drawing.content import Arrow, initials, select
+from sgp.reporting.drawing.painting import BOX_COLOURS
+from sgp.reporting.example_charts import attention_map, side_by_side
 from tests.commands import ROOT
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:__array__:DeprecationWarning")  # from pycocotools
 
 VOCABULARY = Vocabulary.of(["man", "horse", "hat", "traffic light"], ["on", "riding", "in front of"])
 
@@ -47,25 +48,41 @@ def pixels(figure):
     return np.asarray(canvas.buffer_rgba())[..., :3]
 
 
-def texts(ax):
-    return {text.get_text(): text for text in ax.texts}
+def texts(figure):
+    return {text.get_text(): text for text in figure.axes[0].texts}
+
+
+def title_and_foot(figure):
+    return [" ".join(text.get_text().split()) for text in figure.artists]
+
+
+def arrows(figure):
+    """As drawn: the tag nearest to each arrow's start, its name, and the tag nearest to its head."""
+    patches = [patch for patch in figure.axes[0].patches if isinstance(patch, FancyArrowPatch)]
+    written = list(figure.axes[0].texts)
+    tags, names = written[: len(written) - len(patches)], written[len(written) - len(patches) :]
+
+    def nearest(point):
+        return min(tags, key=lambda tag: np.hypot(*(tag.get_position() - point))).get_text()
+
+    return {
+        (nearest(patch.get_path().vertices[0]), name.get_text(), nearest(patch.get_path().vertices[2])): patch
+        for patch, name in zip(patches, names, strict=True)
+    }
+
+
+def painted(figure, colour):
+    """[4] the pixels' box around a colour."""
+    rows, columns = np.nonzero(abs(pixels(figure) - 255 * np.array(to_rgb(colour))).sum(2) < 30)
+    return np.array([columns.min(), rows.min(), columns.max(), rows.max()])
 
 
 def assert_legible(figure):
     """As rendered, no text touches another or leaves the figure."""
     pixels(figure)
-    boxes = [(text.get_text(), text.get_window_extent()) for ax in figure.axes for text in ax.texts]
+    boxes = [(text.get_text(), text.get_window_extent()) for text in (*figure.axes[0].texts, *figure.artists)]
     assert [(a[0], b[0]) for a, b in combinations(boxes, 2) if a[1].overlaps(b[1])] == []
     assert all(figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max) for _, box in boxes)
-
-
-def test_two_men_are_two_nodes_in_the_colours_of_their_boxes():
-    image, diagram = map(texts, draw(scene([0, 0, 1], [[0, 2, 2], [1, 0, 3]])).axes)
-    assert set(image) == {"man 1", "man 2", "horse"}
-    assert set(diagram) == {*image, "riding", "in front of"}
-    colours = [{name: half[name].get_bbox_patch().get_facecolor() for name in image} for half in (image, diagram)]
-    assert colours[0] == colours[1]
-    assert len(set(colours[0].values())) == 3
 
 
 @pytest.mark.parametrize("size", [(96, 96), (4000, 3000)])
@@ -73,35 +90,48 @@ def test_a_box_is_drawn_around_its_pixels(size):
     image, box = Image.new("RGB", size, "white"), (np.array([0.25, 0.125, 0.5, 0.375]) * np.tile(size, 2))
     image.paste("blue", tuple(box.astype(int)))
     figure = draw(replace(scene([0], size=size), boxes=box[None]), image)
-    shown = pixels(figure).astype(int)
-    rows, columns = np.nonzero(abs(shown - [0, 0, 255]).sum(2) < 30)
-    below = shown[rows.max() : rows.max() + 6, int(columns.mean())]
-    assert abs(below - 255 * np.array(to_rgb(colour(0)))).sum(1).min() < 30
-    corners = figure.axes[0].transData.transform(box.reshape(2, 2))
-    np.testing.assert_allclose([columns.min(), columns.max()], corners[:, 0], atol=5)
-    np.testing.assert_allclose([rows.min(), rows.max()], len(shown) - corners[:, 1], atol=5)
+    sides = [0, 2, 3]  # the tag is on top
+    np.testing.assert_allclose(painted(figure, BOX_COLOURS[0])[sides], painted(figure, "blue")[sides], atol=6)
     assert image.size == size
+
+
+def test_a_mask_is_outlined():
+    mask = np.zeros((480, 640), np.uint8, order="F")
+    mask[120:240, 160:480] = 1
+    graph = replace(scene([0], segmentations=[coco_mask.encode(mask)]), boxes=np.array([[0.0, 0, 640, 480]]))
+    box, _, outline = draw(graph).axes[0].collections[0].get_segments()
+    shares = (np.array([outline.min(0), outline.max(0)]) - box.min(0)) / np.ptp(box, axis=0)
+    np.testing.assert_allclose(shares, [[0.25, 0.25], [0.75, 0.5]], atol=0.003)
 
 
 def test_a_box_outside_the_image_stays_in_view():
     ax = draw(replace(scene([0]), boxes=np.array([[-200.0, 100, 900, 700]]))).axes[0]
-    assert ax.viewLim.xmin <= -199.99 and ax.viewLim.xmax >= 899.99 and ax.viewLim.ymax >= 699.99
+    assert all(ax.viewLim.fully_contains(*corner) for corner in ax.collections[0].get_segments()[0])
 
 
-def test_arrows_run_from_subject_to_object():
-    graph = scene([0, 1, 2], [[0, 1, 1], [1, 0, 2], [2, 1, 3], [0, 1, 3], [0, 1, 1], [2, 2, 1]])
-    content, layout = select(graph, None), arrange([graph])
-    arrows = route(content, layout)
+def test_arrows_join_nested_boxes_both_ways_and_a_box_to_itself():
+    graph = scene([0, 0, 2], [[0, 1, 1], [1, 0, 2], [2, 1, 3], [0, 1, 3], [0, 1, 1], [2, 2, 1]], file="a/$b$.jpg")
+    figure = draw(replace(graph, boxes=np.array([[100.0, 100, 400, 400], [100, 100, 400, 400], [240, 100, 260, 120]])))
+    assert set(arrows(figure)) == {
+        ("man 0", "on,\nin front of", "man 1"),
+        ("man 1", "riding", "man 0"),
+        ("hat", "in front of", "man 1"),
+        ("hat", "on", "hat"),
+    }
+    assert title_and_foot(figure) == ["a/$b$.jpg", ""]
+    assert_legible(figure)
 
-    def nearest(point):
-        return min(layout.centres, key=lambda entity: abs(layout.centres[entity] - point))
 
-    assert [(nearest(arrow.curve[0]), arrow.text, nearest(arrow.curve[-1])) for arrow in arrows] == [
-        (0, "on,\nin front of", 1),
-        (1, "riding", 0),
-        (2, "in front of", 1),
-        (2, "on", 2),
-    ]
+def test_a_crowd_has_numbers_and_initials_with_a_legend():
+    relations = [[i, (i + step) % 20, 3] for i in range(20) for step in (1, 2)]
+    figure = draw(scene([3] * 19 + [0], [*relations, [0, 9, 2]]))
+    assert set(texts(figure)) == {*map(str, range(20)), "IFO", "riding"} and len(figure.axes[0].texts) == 61
+    assert title_and_foot(figure)[1] == f"IFO: in front of man: 19; traffic light: {', '.join(map(str, range(19)))}"
+    assert_legible(figure)
+
+
+def test_no_two_predicates_have_the_same_initials():
+    assert initials([Arrow(0, 1, name) for name in ["behind"] * 20 + ["below"] * 19]) == {"behind": "B"}
 
 
 def test_a_prediction_shows_its_best_pairs_by_the_product_of_three_scores():
@@ -111,9 +141,9 @@ def test_a_prediction_shows_its_best_pairs_by_the_product_of_three_scores():
         label_scores=np.array([0.9, 0.8, 0.1]),
         relation_scores=np.array([0.4, 0.99, 0.5, 0.2]),
     )
-    assert select(graph, 2).links == {(0, 1): "riding", (1, 0): "in front of"}
-    assert select(graph, 0).links == {}
-    assert len(select(graph, None).links) == 3
+    assert select(graph, 2).arrows == [Arrow(0, 1, "riding"), Arrow(1, 0, "in front of")]
+    assert select(graph, 0).arrows == []
+    assert len(select(graph, None).arrows) == 3
     with pytest.raises(SgpError, match="top -1"):
         draw(graph, top=-1)
 
@@ -121,45 +151,73 @@ def test_a_prediction_shows_its_best_pairs_by_the_product_of_three_scores():
 def test_weak_arrows_and_weak_boxes_are_left_out_unless_min_score_is_0():
     scores = {"label_scores": np.array([1, 0.8, 0.2, 0.5]), "relation_scores": np.array([0.5, 0.3])}
     graph = scene([0, 1, 2, 3], [[0, 1, 2], [2, 0, 1]], **scores)
-    note = "3 of 4 boxes shown\nrelations under min_score=0.1 left out"
-    image, diagram = map(texts, graph.draw().axes)
-    assert set(image) == {"man", "horse", "traffic light"} and set(diagram) == {*image, "riding 0.40", note}
-    assert set(texts(graph.draw(min_score=0).axes[1])) == {*image, "hat", "riding", "on"}
+    assert set(texts(figure := graph.draw())) == {"man", "horse", "traffic light", "riding 0.40"}
+    assert title_and_foot(figure)[1] == "3 of 4 boxes shown; relations under min_score=0.1 left out"
+    assert set(texts(graph.draw(min_score=0))) == {"man", "horse", "traffic light", "hat", "riding", "on"}
     assert_legible(empty := graph.draw(min_score=0.7))
-    assert any("no relation reaches min_score=0.7\n(the best has 0.4)" in text for text in texts(empty.axes[1]))
+    assert "no relation reaches min_score=0.7 (the best has 0.4)" in title_and_foot(empty)[1]
     with pytest.raises(SgpError, match="min_score=20"):
         graph.draw(min_score=20)
 
 
 def test_an_unsure_graph_keeps_its_best_arrows():
     graph = scene([0, 1, 2], [[0, 1, 2], [2, 0, 1]], relation_scores=np.array([0.06, 0.02]))
-    assert {"riding 0.06", "relations under min_score=0.03 left out"} <= set(texts(graph.draw().axes[1]))
+    assert "riding 0.06" in texts(figure := graph.draw())
+    assert title_and_foot(figure)[1] == "relations under min_score=0.03 left out"
 
 
-def test_arrows_are_marked_right_or_wrong():
-    ax = Figure().subplots()
-    draw_graph(ax, scene([0, 1, 2], [[0, 1, 2], [2, 0, 1]]), correct={(2, 0): False, (0, 1): True})
-    assert [texts(ax)[name].get_color() for name in ("riding", "on")] == [GREEN, RED]
-    assert [dashes is None for _, dashes in ax.collections[0].get_linestyles()] == [True, False]
+def test_detected_boxes_take_the_true_numbers_and_mistakes_are_marked_without_colour():
+    boxes = np.array([[x, y, x + 100, y + 100] for y in (50.0, 350) for x in (20, 270, 520)])
+    truth = replace(scene([0, 1, 2, 3], [[0, 1, 2], [2, 0, 1]]), boxes=boxes[:4])
+    model = scene([1, 0, 1, 0, 2], [[3, 2, 2], [1, 2, 1]], relation_scores=np.array([0.9, 0.8]))
+    model = replace(model, boxes=boxes[[3, 4, 1, 0, 5]] + 3)
+    figures = side_by_side(Example(truth, model, truth, None), None)
+    assert list(figures) == ["truth", "model", "baseline"]
+    assert set(arrows(figures["truth"])) == {("man 0", "riding", "horse 1"), ("hat 2", "on", "man 0")}
+    drawn = arrows(figures["model"])
+    assert set(drawn) == {("man 0", "riding", "horse 1"), ("man 4 ✗", "✗ on", "horse 1"), ("hat 2 ?", "? on", "man 0")}
+    assert len({patch.get_linestyle() for patch in drawn.values()}) == 3 and "horse 3 ✗" in texts(figures["model"])
+    assert title_and_foot(figures["model"])[0] == "Model: 1 right, 1 false ✗, 1 missed ?; R@50 50%"
+
+
+def test_a_detectors_example_has_its_surest_boxes():
+    model = scene([0, 1, 2], label_scores=np.array([0.9, 0.1, 0.8]))
+    truth = replace(scene([0, 1]), boxes=model.boxes[:2])
+    assert set(texts(side_by_side(Example(truth, model, None, None), None)["model"])) == {
+        "man 0",
+        "horse 1 ?",
+        "hat 2 ✗",
+    }
+
+
+def test_an_example_with_too_many_arrows_keeps_its_mistakes():
+    truth = scene([0] * 9, [[i, j, 1] for i in range(9) for j in range(9) if i != j])
+    truth = replace(truth, boxes=np.array([[x, y, x + 50.0, y + 50] for x in (0, 250, 500) for y in (0, 200, 400)]))
+    figure = side_by_side(Example(truth, truth.with_rows(np.arange(70)), None, None), None)["model"]
+    assert [text.get_text() for text in figure.axes[0].texts].count("? on") == 2
+    assert title_and_foot(figure)[1] == "60 of 72 arrows shown, the mistakes first"
 
 
 def test_what_is_left_out_is_counted():
     graph = scene([0] * 500, [[i, j, 1] for i in range(10) for j in range(10)])
-    assert select(graph, None).note == "60 of 500 boxes and 60 of 100 related pairs shown"
+    assert select(graph, None).notes == ["60 of 500 boxes and 60 of 100 related pairs shown"]
 
 
 def test_kept_relations_past_the_top_are_counted():
     pairs = [[i, j, 1] for i in range(6) for j in range(6) if i != j]
     graph = scene([0] * 6, pairs, relation_scores=np.repeat([0.5, 0.1], [21, 9]))
-    assert select(graph, 12, 0.237).note == "12 of 21 related pairs shown\nrelations under min_score=0.237 left out"
-    assert select(graph, 12).note == "12 of 30 related pairs shown"
-    assert select(graph, 30).note == ""
+    assert select(graph, 12, 0.237).notes == [
+        "12 of 21 related pairs shown",
+        "relations under min_score=0.237 left out",
+    ]
+    assert select(graph, 12).notes == ["12 of 30 related pairs shown"]
+    assert select(graph, 30).notes == []
 
 
 @pytest.mark.parametrize(("scores", "shown"), [(np.ones(30), range(20)), (np.linspace(0.1, 0.9, 30), range(22, 30))])
 def test_a_prediction_shows_its_linked_boxes_and_the_surest_others(scores, shown):
     graph = scene([0] * 30, [[0, 1, 1]], label_scores=scores, relation_scores=np.ones(1))
-    assert set(select(graph, 5).names) == {0, 1, *shown}
+    assert set(select(graph, 5).labels) == {0, 1, *shown}
 
 
 @pytest.mark.parametrize(
@@ -179,34 +237,21 @@ def test_a_prediction_shows_its_linked_boxes_and_the_surest_others(scores, shown
 )
 def test_names_do_not_collide(graph):
     figure = draw(graph)
-    assert len(figure.axes[0].texts) == len(graph.boxes)
+    assert len(figure.axes[0].texts) == len(graph.boxes) + len(np.unique(graph.relations[:, :2], axis=0))
     assert_legible(figure)
 
 
-def test_graphs_of_the_same_boxes_share_places_in_axes_of_any_size():
-    truth = scene([0, 1, 2, 3], [[0, 1, 2], [2, 0, 1]])
-    guess = replace(truth, labels=np.array([0, 1, 2, 1]), relations=np.array([[3, 2, 3], [1, 2, 1]]))
-    figure, layout = Figure((4, 2), layout="constrained"), arrange([truth, guess])
-    for ax, graph in zip(figure.subplots(1, 2), (truth, guess), strict=True):
-        draw_graph(ax, graph, layout=layout)
-    left, right = map(texts, figure.axes)
-    assert left["traffic light"].get_position() == right["horse 2"].get_position()
-    assert figure.axes[0].viewLim.bounds == pytest.approx(figure.axes[1].viewLim.bounds)
-    figure.set_size_inches(3, 1.5)
-    assert_legible(figure)
-
-
-def test_weights_are_shown_as_shares():
-    ax = Figure().subplots()
-    draw_boxes(ax, scene([0, 1, 2, 3]), Image.new("L", (640, 480)), weights=[0, 0.75, 0.25, 0], highlight=0)
-    assert set(texts(ax)) == {"man", "horse: 75%", "hat: 25%"}
+def test_attention_is_shown_as_shares():
+    graph, attention = scene([0, 1, 2, 3], [[0, 1, 1]]), np.tile([0, 0.75, 0.25, 0], (4, 1))
+    figure = attention_map(Example(graph, graph, None, attention), Image.new("L", (640, 480)))
+    assert set(texts(figure)) == {"man 0", "horse 1 (75%)", "hat 2 (25%)"}
 
 
 def test_any_text_is_drawn_as_it_is():
     names = ["<script>", "$x^$", 'a"b', "猫", "बिल्ली", "\\frac{"]
     vocabulary = Vocabulary.of([*names, "tab\there\x00", "long" * 500], ["$\\oops$"])
-    figure = draw(scene(range(8), [[0, 1, 1]], vocabulary=vocabulary))
-    assert set(texts(figure.axes[1])) == {*names, "tab here\ufffd", "long" * 6 + "lon…", "$\\oops$"}
+    figure = draw(scene(range(8), [[0, 1, 1]], vocabulary=vocabulary, file="猫/$x^$" * 50))
+    assert set(texts(figure)) == {*names, "tab here\ufffd", "long" * 6 + "lon…", "$\\oops$"}
     assert_legible(figure)
     figure.savefig(io.BytesIO(), format="png", bbox_inches="tight")
 

@@ -6,15 +6,16 @@ from itertools import islice
 from typing import Self
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from sgp.data.store import Store
 from sgp.errors import SgpError, first_few
-from sgp.evaluation.matching import MIN_IOU, MISSED, Matcher
+from sgp.evaluation.matching import MIN_IOU, MISSED, Matcher, iou
 from sgp.evaluation.ranking import TOP, rank_graphs
-from sgp.graph import Floats, Graphs, SceneGraph
+from sgp.graph import TOP_DRAWN, Floats, Graphs, Ints, SceneGraph
 
 EXAMPLES, WORST, MAX_CHOSEN = 4, 3, 100  # images
-MAX_ARROWS = 12  # predicted relations in a drawing
+READABLE = 40  # random images have at most this many boxes and relations, where there is a choice
 RECALL_AT = 50
 
 
@@ -66,10 +67,11 @@ class Example:
 
 @dataclass(frozen=True, eq=False)
 class MarkedGraph:
-    """The part of a prediction that the report draws."""
+    """The part of a prediction that the report draws, with what it missed. Each is "right", "false" or "missed"."""
 
-    graph: SceneGraph
-    correct: dict[tuple[int, int], bool]  # for each arrow, by subject and object: whether it finds a true relation
+    graph: SceneGraph  # box i is the match of true box i, or that box if it has none; the other predicted boxes follow
+    box_marks: list[str]  # [N]
+    marks: list[str]  # [T]
     recall: float | None  # the whole prediction's R@50; None if the image has no true relation
 
     @classmethod
@@ -79,20 +81,52 @@ class MarkedGraph:
         ranking, entries = batch.ranking, np.flatnonzero(batch.constrained_ranks < TOP)
         matches = batch.matches(entries)
         if predicate is None:
-            entries = entries[: min(len(truth.relations) or MAX_ARROWS, MAX_ARROWS)]
+            entries = entries[: len(truth.relations) or TOP_DRAWN]
         else:
             on_true_pairs = matches.entries[
                 (matches.overlap >= MIN_IOU) & (truth.relations[matches.rows, 2] == predicate)
             ]
             others = np.setdiff1d(entries[ranking.relations[entries, 2] == predicate], on_true_pairs)
-            entries = np.concatenate([np.unique(on_true_pairs), others])[:MAX_ARROWS]
-        relations, correct = ranking.relations[entries], np.isin(entries, matches.entries[matches.hit])
+            entries = np.concatenate([np.unique(on_true_pairs), others[:TOP_DRAWN]])
+        hits = matches.where(matches.hit & np.isin(matches.entries, entries))
+        missed = np.unique(np.delete(truth.relations, hits.rows, axis=0), axis=0)
+        missed = missed if predicate is None else missed[missed[:, 2] == predicate]
+        marks = np.where(np.isin(entries, hits.entries), "right", "false").tolist() + ["missed"] * len(missed)
+
+        relations = ranking.relations[entries]
+        numbers = _numbers(graph, truth, relations[:, :2])
+        relations[:, :2] = numbers[relations[:, :2]]
+        rows = len(graph.boxes) + np.arange(max(len(truth.boxes), numbers.max(initial=-1) + 1))
+        rows[numbers[numbers >= 0]] = np.flatnonzero(numbers >= 0)  # of the predicted boxes, then the true ones
+        boxes, labels = np.vstack([graph.boxes, truth.boxes])[rows], np.append(graph.labels, truth.labels)[rows]
+        box_marks = np.full(len(rows), "false", object)
+        box_marks[np.flatnonzero(labels[: len(truth.labels)] == truth.labels)] = "right"
+        box_marks[rows >= len(graph.boxes)] = "missed"
         recall = image_recalls(batch, predicate)[0, 0]
-        return cls(
-            replace(graph, relations=relations, relation_scores=ranking.relation_scores[entries], size=truth.size),
-            {(s, o): right for (s, o, _), right in zip(relations.tolist(), correct.tolist(), strict=True)},
-            None if np.isnan(recall) else float(recall),
-        )
+        merged = replace(truth, boxes=boxes, labels=labels, relations=np.vstack([relations, missed]))
+        return cls(merged, box_marks.tolist(), marks, None if np.isnan(recall) else float(recall))
+
+
+def _numbers(graph: SceneGraph, truth: SceneGraph, ends: Ints) -> Ints:
+    """[N] for each predicted box: the index of the true box that it matches, a later number, or -1 if it is not drawn.
+
+    The boxes at the `ends` of arrows are drawn. Without true relations, so are as many of the surest as are true.
+    """
+    count, true_count = len(graph.boxes), len(truth.boxes)
+    if np.array_equal(graph.boxes, truth.boxes):
+        return np.arange(count)
+    drawn, overlap = np.isin(np.arange(count), ends), iou(graph.boxes[:, None], truth.boxes)
+    if not len(truth.relations):
+        scores = np.ones(count) if graph.label_scores is None else graph.label_scores
+        drawn[np.argsort(-scores, kind="stable")[:true_count]] = True
+        overlap[~drawn] = 0
+    fit = (overlap >= MIN_IOU) * (overlap + (graph.labels[:, None] == truth.labels) + 2 * drawn[:, None])
+    rows, columns = linear_sum_assignment(fit, maximize=True)
+    numbers = np.full(count, -1)
+    numbers[rows] = np.where(fit[rows, columns] > 0, columns, -1)
+    unmatched = drawn & (numbers < 0)
+    numbers[unmatched] = true_count + np.arange(unmatched.sum())
+    return numbers
 
 
 def image_recalls(batch: Matcher, predicate: int | None) -> Floats:
@@ -117,7 +151,7 @@ def _random_images(store: Store, split: str, predicate: int | None, seed: int) -
     truth = store.split(split)
     owners = truth.relation_graph if predicate is None else truth.relation_graph[truth.relations[:, 2] == predicate]
     images = np.random.default_rng(seed).permutation(np.unique(owners) if len(owners) else len(truth))
-    readable = (truth.box_counts >= 4) & (truth.box_counts <= 10) & (truth.relation_counts <= MAX_ARROWS)
+    readable = (truth.box_counts >= 4) & (np.maximum(truth.box_counts, truth.relation_counts) <= READABLE)
     ordered = images[np.argsort(~readable[images], kind="stable")].tolist()
     with_file = list(islice((image for image in ordered if store.image_path(truth.files[image])), EXAMPLES))
     return with_file or ordered[:EXAMPLES]

@@ -17,7 +17,7 @@ from sgp.graph import Ints
 from sgp.reporting.pages import render
 
 SAMPLES = {"train": 2, "val": 1, "test": 1}
-READABLE_ROWS = 20  # samples have at most this many boxes and relations, where there is a choice
+READABLE_ROWS = 40  # samples have at most this many boxes and relations, where there is a choice
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from sgp.data.store import Store
 from sgp.errors import SgpError
 from sgp.evaluation.diagnostics import DiagnosticsCollector
 from sgp.evaluation.evaluator import Result
-from sgp.evaluation.examples import MAX_ARROWS, Example
+from sgp.evaluation.examples import Example
 from sgp.evaluation.metrics.average_precision import TripleAP
 from sgp.evaluation.metrics.entity_accuracy import EntityAccuracy
 from sgp.evaluation.metrics.recall import Recall
@@ -26,8 +25,10 @@ from sgp.evaluation.saved import TaskSummary, per_predicate
 from sgp.files import write_text
 from sgp.graph import UNKNOWN, Floats, Graphs, Ints, Task
 from sgp.reporting import charts
-from sgp.reporting.drawing import data_uri, draw_boxes
-from sgp.reporting.example_charts import attention_map, boxes_only, side_by_side
+from sgp.reporting.drawing import data_uri
+from sgp.reporting.drawing.content import select
+from sgp.reporting.drawing.painting import paint
+from sgp.reporting.example_charts import attention_map, side_by_side
 from sgp.reporting.pages import render
 from sgp.reporting.tables import Table
 from sgp.reporting.task_tables import TITLES, heading, tables_of
@@ -47,10 +48,12 @@ class TaskDiagnostics:
 
 
 def draw_examples(store: Store, collector: DiagnosticsCollector, examples: Sequence[Example]) -> dict[str, Figure]:
-    """By image id."""
-    task, predicate = collector.task, collector.selection.predicate
-    draw = partial(side_by_side, task=task, predicate=predicate) if len(collector.truth.relations) else boxes_only
-    return {example.truth.image_id: draw(example, _image(store, example.truth.file)) for example in examples}
+    """By caption: each image's truth, and then its predictions."""
+    figures: dict[str, Figure] = {}
+    for example in examples:
+        panels = side_by_side(example, _image(store, example.truth.file), collector.selection.predicate)
+        figures |= {f"Image {example.truth.image_id}: {name}": figure for name, figure in panels.items()}
+    return figures
 
 
 def write_report(
@@ -88,7 +91,6 @@ def write_report(
         sections=sections,
         context=context,
         topics=topics,
-        max_arrows=MAX_ARROWS,
         max_bars=charts.MAX_BARS,
     )
     write_text(path, page)
@@ -129,6 +131,7 @@ def _details(
         "examples": _embedded(examples),
         "worst": _embedded(draw_examples(store, collector, collector.worst)),
         "attention": _embedded({e.truth.image_id: attention_map(e, _image(store, e.truth.file)) for e in attended}),
+        "panels": 3 if any(example.baseline for example in collector.examples) else 2,
         "random": collector.selection.random,
         "predicate": None if predicate is None else vocabulary.predicates[predicate],
         "predicate_table": predicate_table,
@@ -177,7 +180,7 @@ def _topics(store: Store, truth: Graphs, words: Floats, mixtures: Mapping[int, F
                 ax.imshow(np.asarray(pixels))
                 ax.set_axis_off()
             else:
-                draw_boxes(ax, truth[image])
+                paint(ax, replace(select(truth[image], None), arrows=()), truth[image], None)
         topics.append(
             {
                 "share": float(shares[:, topic].mean()),

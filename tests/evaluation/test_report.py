@@ -44,8 +44,8 @@ def test_a_gpi_report_has_the_curve_the_examples_and_attention(gpi_run, tmp_path
         "Precision against recall",
         "Mean recall against recall",
         "Recall and frequency of each predicate",
-        "True and predicted graphs",
-        "One of the worst images",
+        *["True and predicted graphs"] * 3,  # the truth, the model and its baseline
+        *["One of the worst images"] * 3,
         "Where one entity attends",
         "Mean attention per label",
     ]
@@ -82,7 +82,7 @@ def test_an_evaluation_joins_its_training_run_in_wandb(shapes, baseline_run, tmp
     table = json.loads((run.folder / "files" / logged["test/sgcls/per_predicate.path"]).read_text())
     rows = {name: dict(zip(table["columns"][1:], row, strict=True)) for name, *row in table["data"]}
     assert rows == found["per_predicate"]["sgcls"]
-    [example] = logged["test/sgcls/examples.filenames"]
+    example, _, _ = logged["test/sgcls/examples.filenames"]
     with Image.open(run.folder / "files" / example) as image:
         assert np.asarray(image.convert("L")).std() > 10
 
@@ -126,8 +126,9 @@ def predicted(*relations):
 def test_drawn_arrows_are_marked_and_can_be_limited_to_a_predicate():
     graph = predicted([0, 1, 1], [2, 0, 3], [1, 2, 3], [0, 2, 2])
     marked, of_predicate = MarkedGraph.of(graph, TRUTH), MarkedGraph.of(graph, TRUTH, predicate=2)
-    assert (marked.correct, marked.recall) == ({(0, 1): True, (2, 0): False}, 50)
-    assert (of_predicate.graph.relations.tolist(), of_predicate.recall) == ([[1, 2, 3], [0, 2, 2]], 0)
+    assert marked.graph.relations.tolist() == [[0, 1, 1], [2, 0, 3], [1, 2, 2]]
+    assert (marked.marks, marked.recall) == (["right", "false", "missed"], 50)
+    assert (of_predicate.graph.relations.tolist(), of_predicate.recall) == ([[1, 2, 3], [0, 2, 2], [1, 2, 2]], 0)
 
 
 @pytest.mark.parametrize(("predicate", "expected"), [(None, [3, 1, 2]), (1, [3, 2])])
@@ -160,4 +161,4 @@ def test_the_command_draws_the_chosen_images(shapes, tmp_path):
     options = [f"predictions={path}", "task=sgcls", f"data.store={shapes}", f"examples.images=[{','.join(chosen)}]"]
     evaluate(*options, "report=true", out=tmp_path)
     text, _ = page(tmp_path)
-    assert re.findall("<figcaption>Image ([^<]*)", text)[:2] == chosen and "Drawn at random" not in text
+    assert re.findall("<figcaption>Image ([^<]*): truth", text)[:2] == chosen and "Drawn at random" not in text

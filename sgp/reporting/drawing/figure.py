@@ -1,62 +1,67 @@
-"""The whole drawing: the image with its boxes, beside the diagram. Lengths are in points."""
+"""A drawing as a figure and as a file. Lengths are in points."""
 
 import base64
 import io
+import textwrap
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from PIL import Image
+from PIL.Image import Image
 
 from sgp.errors import SgpError
 from sgp.files import atomic
 from sgp.graph import TOP_DRAWN, SceneGraph
-from sgp.reporting.drawing.boxes import draw_boxes, extent
-from sgp.reporting.drawing.diagram import draw_graph
-from sgp.reporting.drawing.layout import MARGIN, arrange
+from sgp.reporting.drawing.content import Content, initials, select, tags_of
+from sgp.reporting.drawing.painting import INK, MARGIN, extent, paint
+from sgp.reporting.drawing.text import PlainText, half_size, one_line
 
-DPI = 120
-FILE_DPI = 200
+DPI, FILE_DPI = 120, 160
 ENCODING = {"png": {"compress_level": 3}, "jpg": {"quality": 90}, "jpeg": {"quality": 90}}
 FORMATS = (*ENCODING, "svg", "pdf")
-BORDER = 8
-MIN_HEIGHT, MAX_HEIGHT = 300, 720
-MIN_SIDE = 130  # of a panel: a narrow image still needs room for names
+BORDER, LINE = 6, 12  # around the figure; the height of a line of text
+MIN_WIDTH, MAX_SIDE = 320, 900
 
 
 def draw(
-    graph: SceneGraph, image: Image.Image | None = None, *, top: int | None = TOP_DRAWN, min_score: float | None = None
+    graph: SceneGraph, image: Image | None = None, *, top: int | None = TOP_DRAWN, min_score: float | None = None
 ) -> Figure:
-    """The boxes on `image`, else on the graph's own, else on a blank frame, beside the graph in matching colours.
-
-    A predicted graph shows its `top` relations by subject score x relation score x object score, one predicate a
-    pair; None shows as many as can be read. Those under `min_score` (0.1, or half the best) are left out, and the
-    others show their scores; 0 draws all of the `top`, without scores. An annotated graph is shown whole.
-    """
+    """As `SceneGraph.draw`: on `image`, else on the graph's own, else on a blank frame."""
     min_score = graph.usual_min_score() if min_score is None else min_score
     if not 0 <= min_score <= 1:
         raise SgpError(f"min_score={min_score}: a score is from 0 to 1")
-    layout = arrange([graph], top=top, min_score=min_score)
-    diagram = layout.size + MARGIN
-    height = min(max(diagram.imag, MIN_HEIGHT, 48 * len(layout.centres) ** 0.5), MAX_HEIGHT)
-    right = max(diagram.real * min(height / diagram.imag, 1), MIN_SIDE)
-    _, low, high = extent(graph, image or graph.image)
-    aspect = (high - low).real / (high - low).imag
-    left = max(min(height * aspect, max(1.6 * MIN_HEIGHT, 1.3 * right)), MIN_SIDE)
-    height = min(height, max(left / aspect, diagram.imag, MIN_SIDE))  # no empty bands around a panorama
+    content = select(graph, top, min_score)
+    return figure_of(content, graph, image or graph.image, len(content.labels) + len(content.arrows))
 
-    width, full_height = left + right + 3 * BORDER, height + 2 * BORDER
-    figure = Figure((width / 72, full_height / 72), dpi=DPI, facecolor="white")
+
+def figure_of(content: Content, graph: SceneGraph, image: Image | None, crowd: int) -> Figure:
+    """The title, the image, and the legend and notes. The image has room for a `crowd` of tags and arrows."""
+    size = np.ptp(extent(graph, image)[1], axis=0)
+    size = size * min(np.clip(76 * crowd**0.5, 360, 540) / size.prod() ** 0.5, MAX_SIDE / size.max())
+    width, height = np.maximum(size + 2 * MARGIN, (MIN_WIDTH, 8 * LINE))
+    keys = [f"{key}: {predicate}" for predicate, key in initials(content.arrows).items()]
+    paragraphs = ("; ".join(parts) for parts in (keys, tags_of(content)[1], content.notes))
+    lines = [line for paragraph in paragraphs for line in textwrap.wrap(paragraph, _letters(paragraph, width))]
+    foot = BORDER + LINE * len(lines)
+    full = foot + height + BORDER + (LINE if content.title else 0)
+
+    figure = Figure((width / 72, full / 72), dpi=DPI, facecolor="white")
     figure.set_layout_engine("none")
-    image_axes, diagram_axes = (
-        figure.add_axes((x / width, BORDER / full_height, span / width, height / full_height))
-        for x, span in ((BORDER, left), (left + 2 * BORDER, right))
-    )
-    draw_boxes(image_axes, graph, image, top=top, min_score=min_score)
-    draw_graph(diagram_axes, graph, top=top, min_score=min_score, layout=layout)
+    paint(figure.add_axes((0, foot / full, 1, height / full)), content, graph, image)
+    title = one_line(content.title[::-1], _letters(one_line(content.title, 300), width))[
+        ::-1
+    ]  # a long path keeps its end
+    for y, text in ((full - BORDER, title), (foot, "\n".join(lines))):
+        figure.add_artist(PlainText(MARGIN / width, y / full, text, va="top", color=INK, size=8.5, linespacing=1.3))
     return figure
+
+
+def _letters(text: str, width: float) -> int:
+    """About how many of a text's letters fill a line of the figure."""
+    return int(0.78 * width * (len(text) + 1) / (2 * half_size(text.replace("\n", " ")).real))
 
 
 def save(figure: Figure, path: str | PathLike[str]) -> None:
