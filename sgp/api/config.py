@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from difflib import get_close_matches
-from functools import reduce
+from functools import lru_cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from sgp.checksums import stamp
 from sgp.errors import SgpError
 
 PACKAGE = Path(__file__).resolve().parents[1]
@@ -40,11 +41,22 @@ Config = dict[str, Any]
 
 def compose(command: str, overrides: Sequence[str]) -> Config:
     """The configuration that `sgp COMMAND OVERRIDES` would get. It works inside anyone's own Hydra program too."""
+    has_own_files = any(SEARCH_PATH in each for each in overrides)
+    version = object() if has_own_files else tuple(map(stamp, CONFIGS.rglob("*.yaml")))
+    with explained():
+        config = _composed(command, tuple(overrides), version)
+        OmegaConf.clear_cache(config)  # so that ${now:...} is read anew
+        return plain(config, command, overrides)
+
+
+@lru_cache(maxsize=256)
+def _composed(command: str, overrides: tuple[str, ...], version: object) -> DictConfig:
+    """Hydra takes a quarter of a second, and a table asks for the same ones often. `version` is that of the files."""
     hydras = GlobalHydra.instance()
     outer, hydras.hydra = hydras.hydra, None
     try:
-        with explained(), hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
-            return plain(hydra.compose(command, list(overrides)), command, overrides)
+        with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
+            return hydra.compose(command, list(overrides))
     finally:
         GlobalHydra.instance().hydra = outer
 
