@@ -9,7 +9,9 @@ import sys
 import sysconfig
 import textwrap
 from collections.abc import Iterator
+from importlib.util import resolve_name
 from pathlib import Path
+from symtable import SymbolTable, symtable
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -51,34 +53,74 @@ def _content(part: Any) -> Any:
     return array.shape, hashlib.sha256(array.ravel().view(np.uint8).data).hexdigest()
 
 
-def _sources(code: Code, package: str, seen: set[Code]) -> Iterator[str]:
+def _sources(code: Code, package: str, seen: set[object]) -> Iterator[str]:
     """Its source, and that of the user's classes, functions and constants that it names.
 
     So comments, layout and the other classes of its file do not count.
     """
     module = sys.modules.get(code.__module__)
-    if code in seen or module is None or not _is_own(module, package):
+    if code not in seen and module and _is_own(module, package):
+        seen.add(code)
+        for statement in _statements(code):
+            yield from _with_named(statement, module, package, seen)
+
+
+def _with_named(statement: ast.stmt, module: ModuleType, package: str, seen: set[object]) -> Iterator[str]:
+    yield (source := ast.unparse(statement))
+    names = set(_global_names(symtable(source, "", "exec"))) & vars(module).keys()
+    for node in ast.walk(statement):
+        if place := _place(node, module, names):
+            yield from _definition(*place, package, seen)
+
+
+def _definition(module: ModuleType, name: str, package: str, seen: set[object]) -> Iterator[str]:
+    """Of a global name. A list or a dict may change as the program runs, so it counts as it was written."""
+    if (module, name) in seen or not _is_own(module, package):
         return
-    seen.add(code)
+    seen.add((module, name))
+    value = inspect.unwrap(vars(module)[name])
+    if isinstance(value, Code):
+        yield from _sources(value, package, seen)
+    elif isinstance(value, bool | int | float | str):
+        yield f"{name} = {value!r}"
+        return
+    for statement in _statements(module):
+        if isinstance(statement, ast.ImportFrom):
+            origin = sys.modules.get(resolve_name("." * statement.level + (statement.module or ""), module.__package__))
+            for alias in statement.names:
+                if origin and name == (alias.asname or alias.name) and alias.name in vars(origin):
+                    yield from _definition(origin, alias.name, package, seen)
+        elif isinstance(statement, ast.Assign | ast.AnnAssign) and name in _assigned(statement):
+            yield from _with_named(statement, module, package, seen)
+
+
+def _statements(code: Code | ModuleType) -> list[ast.stmt]:
     try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(code)))
+        return ast.parse(textwrap.dedent(inspect.getsource(code))).body
     except (OSError, TypeError, SyntaxError):  # defined at a prompt
-        return
-    yield ast.unparse(tree)
-    for node in ast.walk(tree):
-        value = _named(node, module, package)
-        if isinstance(value, Code):
-            yield from _sources(value, package, seen)
-        elif isinstance(value, bool | int | float | str | tuple) and " at 0x" not in repr(value):
-            yield f"{ast.unparse(node)} = {value!r}"
+        return []
 
 
-def _named(node: ast.AST, module: ModuleType, package: str) -> object:
-    """What `name` or `other_module.name` means in a module."""
-    if isinstance(node, ast.Name) and not node.id.startswith("__"):
-        return vars(module).get(node.id)
-    if isinstance(node, ast.Attribute) and isinstance(owner := _named(node.value, module, package), ModuleType):
-        return vars(owner).get(node.attr) if _is_own(owner, package) else None
+def _assigned(statement: ast.stmt) -> list[str]:
+    return [node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+
+
+def _global_names(scope: SymbolTable) -> Iterator[str]:
+    """Not a function's own variables, which a script may also use for something else."""
+    for symbol in scope.get_symbols():
+        if symbol.is_referenced() and (symbol.is_global() or scope.get_type() != "function"):
+            yield symbol.get_name()
+    for inner in scope.get_children():
+        yield from _global_names(inner)
+
+
+def _place(node: ast.AST, module: ModuleType, names: set[str]) -> tuple[ModuleType, str] | None:
+    """The module and the global name that `name` or `other_module.name` stands for."""
+    if isinstance(node, ast.Name) and node.id in names and not node.id.startswith("__"):
+        return module, node.id
+    if isinstance(node, ast.Attribute) and (outer := _place(node.value, module, names)):
+        owner = vars(outer[0])[outer[1]]
+        return (owner, node.attr) if isinstance(owner, ModuleType) and node.attr in vars(owner) else None
     return None
 
 
