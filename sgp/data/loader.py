@@ -1,8 +1,9 @@
 """Batches of one split: its boxes, with their images or with the rows of cached tables."""
 
 import logging
+import signal
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -104,18 +105,20 @@ class Loader:
     def batches(self, wanted: Iterable[BatchIndices]) -> Iterator[Batch]:
         return self._ahead(self._batch, wanted)
 
-    def examples(self, wanted: Iterable[BatchIndices]) -> Iterator[tuple[Batch, Targets]]:
+    def examples(self, wanted: Iterable[BatchIndices]) -> Generator[tuple[Batch, Targets]]:
         """Batches with what they should give."""
         return self._ahead(self._example, wanted)
 
-    def _ahead(self, make: Callable[[BatchIndices], B], wanted: Iterable[BatchIndices]) -> Iterator[B]:
+    def _ahead(self, make: Callable[[BatchIndices], B], wanted: Iterable[BatchIndices]) -> Generator[B]:
         """Decoding, transforms, streaming and pinning run ahead of the network."""
         streamed = self.home != self.device
         workers = self.workers if self.files or streamed else 0
         made: Iterable[B]
         if self.transform:  # in processes, since threads would share torch's random generator
             options: dict[str, Any] = {"dataset": list(wanted), "batch_size": None, "collate_fn": make}
-            made = DataLoader(**options, num_workers=workers, generator=torch.Generator())
+            made = DataLoader(
+                **options, num_workers=workers, worker_init_fn=_ignore_sigterm, generator=torch.Generator()
+            )
         elif streamed and self.device.type == "cuda":
             made = prefetch(lambda indices: map_tensors(Tensor.pin_memory, make(indices)), wanted, workers)
         else:
@@ -207,6 +210,11 @@ def prefetch(
             if len(pending) > max(workers, ahead):
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
+
+
+def _ignore_sigterm(_: int) -> None:
+    """torchrun and Slurm signal the workers too, and their death would end training before it has saved."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
 def _free_memory(device: torch.device) -> int:

@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from functools import reduce
 from typing import Any
@@ -130,13 +130,17 @@ class Trainer:
         self.net.train()
         since, images_then = time.perf_counter(), progress.images
         later, self.has_estimate = None if self.has_estimate else (self.epochs - progress.epoch) * total, True
-        streams = [loader.examples([*self.batches(loader, progress.epoch)]) for loader in self.loaders]
         with (
             tqdm(
                 total=total, initial=progress.images, desc=title, unit="image", leave=False, disable=quiet, after=later
             ) as bar,
             out_of_memory_advice("trainer.batch_size or trainer.max_pairs"),
+            ExitStack() as held,  # ends the loaders' workers, however the epoch ends
         ):
+            streams = [
+                held.enter_context(closing(loader.examples([*self.batches(loader, progress.epoch)])))
+                for loader in self.loaders
+            ]
             for examples in zip(*streams, strict=True):
                 size = min(self.settings.batch_size, total - progress.images)
                 progress.step, progress.images = progress.step + 1, progress.images + size
