@@ -36,7 +36,7 @@ from sgp.runs.run import PhaseRecord, Run, RunRecord, is_run
 from sgp.runs.runtime import RUNTIME_SETTINGS, Runtime
 from sgp.runs.split_inputs import check_vocabulary
 from sgp.settings import Seed, call, checked, find_class, typed
-from sgp.training.job import Job, Recipe
+from sgp.training.job import Job, Recipe, check
 from sgp.training.logger import LoggerSettings
 from sgp.training.trainer_settings import OptimizerSettings, TrainerSettings
 
@@ -109,13 +109,12 @@ class _Planner:
             str(self.store.path.resolve()),
             self.store.fingerprint,
             phases,
-            self._depends_on(words.values()),
             detector=replace(boxes, source=None, revision=None),
             label_counts=train.label_counts,
         )
         configs = [self.configs[phase.last] for phase in phases]
         first = {phase.last: _sections(config) for phase, config in zip(phases[:-1], configs, strict=False)}
-        return _job(
+        job = _job(
             self.store,
             path,
             record,
@@ -128,6 +127,8 @@ class _Planner:
             init_from=self.start,
             earlier_runs=(*self.runs.values(), *filter(None, [self.start])),
         )
+        check(job, self.runtime)  # first, since the identity of the data reads every image
+        return replace(job, record=replace(record, depends_on=self._depends_on(words.values())))
 
     def _last_stage(self) -> StageName:
         kind, name = model_class(self.config), self.config["model"]["name"]
@@ -218,6 +219,7 @@ class _Planner:
         if earlier := self.start and getattr(self.start.record.network, stage):
             own["model"] = {"name": earlier.name, "_target_": earlier.target, **earlier.settings}
             own["words"] = self.config["words"] | {"use": earlier.word_width > 0}
+            keys += ["trainer.epochs"] * (self.config["trainer"]["epochs"] == 0)  # the weights are only carried over
         own = merged(own | {"augment": {}}, picked(self.config, keys))
         return sized(own, len(self.store.split("train")))
 

@@ -191,7 +191,10 @@ def _check_same(run: Run, job: Job) -> None:
     theirs, ours = run.record.depends_on, job.record.depends_on
     if run.record.store_fingerprint != job.store.fingerprint:
         raise SgpError(f"{run.path} was trained on other data than {job.store.path} holds: {advice}")
-    for key, value in (config_merge.recipe(job.config) | {"init_from": job.config["init_from"]}).items():
+    recipe = config_merge.recipe(job.config)
+    if "init_from" not in theirs.keys() & ours.keys():  # else its weights are compared, wherever they lie
+        recipe["init_from"] = job.config["init_from"]
+    for key, value in recipe.items():
         if before.get(key, value) != value:
             raise SgpError(f"{run.path} was trained with {key}={before[key]}, not {value}: {advice}")
     if changed := [name for name in theirs if theirs[name] != ours.get(name)]:

@@ -241,7 +241,8 @@ class Run:
         if not any_code and (changed := next(_changed_classes(net), None)):
             raise SgpError(
                 f"the code of {changed} has changed since {self.path} was trained, so its results would too: restore "
-                f"it, or carry the weights over to the new code with sgp train init_from={self.path} trainer.epochs=0"
+                "it, or carry the weights over to the new code by repeating its sgp train command, in a new run_dir, "
+                f"with init_from={self.path} trainer.epochs=0"
             )
         return net
 

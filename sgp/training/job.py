@@ -130,7 +130,8 @@ def _fit_phase(
     if is_last:
         return train()
     made_from = run.record.depends_on["data"], run.record.detector, net.spec, recipe.identity, net.state_dict()
-    path = job.store.cache / f"{TITLES[phase.last]}-{identity(phase, *made_from)}.pt"
+    name = identity(phase, *made_from, net.identity(phase.last), runtime.bf16)
+    path = job.store.cache / f"{TITLES[phase.last]}-{name}.pt"
     is_cached = runtime.cache_gb > 0 and "progress" not in state  # else `net` no longer has the phase's first weights
     with ExitStack() as held:
         if is_cached and not runtime.on_main(path.exists):  # jobs that start together train it once
