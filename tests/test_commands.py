@@ -18,6 +18,7 @@ def test_help_is_short_and_explains_real_keys(command):
     assert {*re.findall(r"^  ([\w.]+)=", text, re.MULTILINE)} <= keys
 
 
+@pytest.mark.quick
 def test_the_version_and_every_command_are_named():
     assert sgp("--version").out == f"sgp {package.__version__}\n"
     assert all(command in sgp("--help").out for command in COMMANDS)

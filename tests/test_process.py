@@ -16,6 +16,7 @@ WAITING = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
 @pytest.mark.parametrize(
     ("own", "policy"), [({}, "PASSIVE"), ({"OMP_WAIT_POLICY": "ACTIVE"}, "ACTIVE"), ({"GOMP_SPINCOUNT": "9"}, "None")]
 )
+@pytest.mark.quick
 def test_threads_sleep_while_they_wait_unless_the_user_chose(own, policy):
     """It must be set before torch is imported."""
     code = "import os, sys, sgp; print(os.environ.get('OMP_WAIT_POLICY'), 'torch' in sys.modules)"

@@ -2,8 +2,16 @@ import shutil
 
 import pytest
 
+from sgp.api import plan
 from tests.commands import SMALL, sgp
 from tests.training.stores import FROZEN, changed_store
+
+
+@pytest.fixture
+def short_default_parts(monkeypatch):
+    """A default baseline takes none of the command's keys, so its own file is made to say 2 epochs and small sizes."""
+    compose, own = plan.compose, ["trainer.epochs=2", "trainer.batch_size=6", "model.width=8"]
+    monkeypatch.setattr(plan, "compose", lambda command, keys: compose(command, [*keys, *own]))
 
 
 @pytest.fixture

@@ -6,17 +6,22 @@ from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
+import torch
+
 import sgp
 from benchmarks.counts import count_training, counts_at
 from benchmarks.pretend_cuda import Graph, pretend_cuda
 from sgp.api.config import CONFIGS, compose
 from sgp.data import sampling
 from sgp.data.store import Store
-from sgp.models.base import Model
+from sgp.models.backbones.backbone import Backbone
+from sgp.models.base import Stage
+from sgp.models.relations.baseline import Baseline
 from sgp.settings import find_class
 from sgp.training import cuda_graphs
 from sgp.training.step import Step
-from tests.training.run_files import losses_of
+from tests.quick_hydra import remember_configs
+from tests.training.run_files import changed_stages, losses_of, weights_of
 from tests.training.stores import changed_store
 
 MODELS = sorted(file.stem for file in (CONFIGS / "model").glob("*.yaml"))
@@ -35,7 +40,7 @@ def keys_of(name):
     model = compose("train", [f"model={name}"])["model"]
     small = [f"model.{key}=16" for key in model if key.endswith("width")]
     small += [f"model.{key}=1" for key in model if key.endswith(("layers", "steps", "iterations"))]
-    on_backbone = find_class(model["_target_"], Model, "model").builds_on == "backbone"
+    on_backbone = getattr(find_class(model["_target_"], Stage, "model"), "builds_on", "backbone") == "backbone"
     return [*COMMON, f"model={name}", *small, *(FROZEN if on_backbone else ["baseline=base"])]
 
 
@@ -56,8 +61,51 @@ def run_through(name):
     }
 
 
+def from_pixels():
+    """A backbone, a detector and a relation model in one phase. Val has three images."""
+    keys = [*keys_of("baseline"), "backbone.train=true", "detector.source=auto", "detector.max_boxes=3"]
+    keys += ["trainer.batch_size=3", "trainer.extraction_batch=2"]
+    forward, sizes = Backbone.forward, []
+
+    def noting(backbone, pixels):
+        sizes.extend([] if backbone.training else [len(pixels)])
+        return forward(backbone, pixels)
+
+    with patch.object(Backbone, "forward", noting):
+        run = sgp.train(*keys, run_dir="joint")
+    metrics = sgp.evaluate(checkpoint=run, report=False, logger="none")
+    changed = changed_stages(run.build_network().state_dict(), weights_of(run.path))
+    return {
+        "changed": sorted(changed),
+        "tasks": [task for task in run.tasks if metrics[task]],
+        "validation batches": sizes,
+    }
+
+
+def advice():
+    try:
+        with patch.object(Backbone, "forward", side_effect=torch.OutOfMemoryError):
+            sgp.train(*keys_of("baseline"), "backbone.train=true", run_dir="too_large")
+    except sgp.SgpError as error:
+        return str(error)
+
+
+def features(cache_gb):
+    """What the model is given in each training step."""
+    loss, batches = Baseline.loss, []
+    with patch.object(Baseline, "loss", lambda *each: batches.append(each[1]) or loss(*each)):
+        keys = ["trainer.log_every=1", "trainer.extraction_batch=1", f"trainer.cache_gb={cache_gb}"]
+        run = sgp.train(*keys_of("baseline"), *keys, run_dir=f"cache-{cache_gb}")
+    return {
+        "boxes": [(str(batch.features.boxes.dtype), batch.features.boxes.cpu().tolist()) for batch in batches],
+        "losses": losses_of(run.path),
+        "bf16": run.record.bf16,
+        "from pixels": batches[0].images is not None,
+    }
+
+
 def main():
-    sizes = ["data.train=3", "data.val=2", "data.test=2"]
+    sizes = ["data.train=3", "data.val=3", "data.test=2"]
     changed_store(
         sgp.preprocess("data=shapes", *sizes, "data.store=all.h5", report=False).path, Path("store.h5"), three_boxes
     )
@@ -73,6 +121,7 @@ def main():
         compared = [*gpi, "trainer.log_every=1", "trainer.precision=fp32"]
         sgp.train(*compared, run_dir="streamed")
     with pretend_cuda():
+        found |= {"joint": from_pixels(), "advice": advice(), "features": [features(4), features(0)]}
         sgp.train(*compared, run_dir="eager")
         with patch.object(cuda_graphs, "EAGER_STEPS", 1):
             sgp.train(*compared, "trainer.cuda_graphs=true", run_dir="graphs")
@@ -83,4 +132,5 @@ def main():
 
 
 if __name__ == "__main__":
+    remember_configs()
     main()

@@ -6,12 +6,14 @@ import subprocess
 import tomllib
 
 import pytest
+import torch
 import yaml
 from hydra._internal.core_plugins import basic_launcher
 from packaging.specifiers import SpecifierSet
 
 from sgp.api.config import command_line, compose, flat, overrides_of
-from sgp.api.config_merge import for_default_part
+from sgp.api.plan import new_job
+from sgp.runs.runtime import Runtime
 from tests.commands import ROOT, sgp
 from tests.training.stores import evaluate, train
 
@@ -103,6 +105,7 @@ def test_a_job_that_fails_in_a_launcher_s_worker_fails_the_command(few, monkeypa
     assert outcome.status == 1 and "error: trainer.batch_size=0" in outcome.err
 
 
+@pytest.mark.quick
 def test_the_sweep_file_is_complete_and_names_real_keys(monkeypatch):
     sweep = yaml.safe_load((ROOT / "sweep.yaml").read_text())
     assert (ROOT / sweep["program"]).is_file() and sweep["project"]
@@ -129,7 +132,19 @@ def test_make_and_pip_refuse_the_same_pythons(tmp_path, minor):
     assert ("passed" in done.stdout, f"3.11 to 3.13, not 3.{minor}" in done.stderr) == (supported, not supported)
 
 
-def test_a_default_baseline_inherits_the_fast_paths_unless_it_trains_its_backbone():
-    for backbone, inherits in ("dinov2_small", True), ("tiny", False):
-        config = compose("train", [f"backbone={backbone}", "trainer.cuda_graphs=true"])
-        assert for_default_part("baseline", config)["trainer"]["cuda_graphs"] == inherits
+def test_a_default_baseline_inherits_the_fast_paths_unless_it_trains_its_backbone(few):
+    for keys, inherits in (["backbone.train=false"], True), ([], False):
+        keys = ["data.store=few.h5", "backbone=tiny", "trainer.fixed_shapes=true", *keys]
+        of_baseline, _ = new_job(compose("train", keys), keys, few / "new", Runtime(torch.device("cpu"))).recipes
+        assert of_baseline.trainer.fixed_shapes == inherits
+
+
+@pytest.mark.quick
+def test_a_repeated_composition_is_a_fresh_copy_and_follows_the_environment_and_the_files(tmp_path, monkeypatch):
+    compose("train", [])["trainer"].clear()
+    monkeypatch.setenv("WANDB_PROJECT", "later")
+    assert compose("train", [])["trainer"] and compose("train", [])["logger"]["project"] == "later"
+    (tmp_path / "experiment").mkdir()
+    for seed in (1, 2):
+        (tmp_path / "experiment/mine.yaml").write_text(f"# @package _global_\nseed: {seed}")
+        assert compose("train", overrides_of(["experiment=mine"], {"config_dir": tmp_path}))["seed"] == seed

@@ -22,10 +22,9 @@ from sgp.models.layers.recurrent import BiLSTM
 from sgp.runs import devices
 from sgp.runs.run import Run
 from sgp.runs.runtime import Runtime
-from tests.models.test_backbones import write_weights
-from tests.training.stores import train
+from tests.training.stores import train, write_vit
 
-FROZEN = BackboneSettings("dinov2_small", "transformers", 448, 384, train=False, source="facebook/dinov2-small")
+FROZEN = BackboneSettings("dinov2_small", "transformers", 448, 384, source="facebook/dinov2-small")
 
 
 def mock_cuda(monkeypatch, **answers):
@@ -41,6 +40,7 @@ def mock_bf16_cpu(monkeypatch, native):
     ("available", "capability", "words"),
     [(False, None, "driver is too old.*cu126"), (True, (7, 0), r"7\.0.*cu126"), (True, (12, 0), r"12\.0.*cu130")],
 )
+@pytest.mark.quick
 def test_a_gpu_that_torch_cannot_use_names_the_wheel(monkeypatch, caplog, available, capability, words):
     mock_cuda(monkeypatch, is_available=available, device_count=1, get_device_capability=capability)
     monkeypatch.setattr(torch, "zeros", Mock(side_effect=RuntimeError("CUDA error: no kernel image is available")))
@@ -50,6 +50,7 @@ def test_a_gpu_that_torch_cannot_use_names_the_wheel(monkeypatch, caplog, availa
         devices.choose_device("cuda")
 
 
+@pytest.mark.quick
 def test_torchrun_refuses_one_named_gpu_for_every_process(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(SgpError, match="CUDA_VISIBLE_DEVICES"):
@@ -66,6 +67,7 @@ def test_loading_sets_no_device_and_joins_no_process_group(baseline_run, monkeyp
     assert not torch.cuda.set_device.called and not torch.distributed.init_process_group.called
 
 
+@pytest.mark.quick
 def test_workers_follow_the_allocation(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(6), raising=False)
     assert Runtime.start(device="cpu").workers == 6
@@ -77,10 +79,11 @@ def test_workers_follow_the_allocation(monkeypatch):
 def test_caches_go_to_a_gpu_whose_memory_torch_holds_but_does_not_use(shapes, monkeypatch, in_use, home):
     mock_cuda(monkeypatch, mem_get_info=(1, 80), memory_reserved=70, memory_allocated=in_use)
     monkeypatch.setattr(torch.Tensor, "to", lambda tensor, _: tensor)
-    boxes, cached = Boxes(Store.open(shapes).split("val")), loader.SplitTensors(torch.zeros(20, dtype=torch.uint8))
-    assert loader.Loader(boxes, torch.device("cuda", 0), cached=cached).home.type == home
+    boxes, cached = Boxes(Store.open(shapes).split("val")), loader.Tables((torch.zeros(20, dtype=torch.uint8),))
+    assert loader.Loader(boxes, torch.device("cuda", 0), tables=cached).home.type == home
 
 
+@pytest.mark.quick
 def test_bf16_follows_the_chosen_gpu_and_not_the_current_one(monkeypatch):
     mock_cuda(monkeypatch, is_available=True, device_count=2, current_device=0)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: [(8, 0), (7, 5)][device.index])
@@ -89,6 +92,7 @@ def test_bf16_follows_the_chosen_gpu_and_not_the_current_one(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["cpu", "cuda"])
+@pytest.mark.quick
 def test_an_lstm_runs_outside_autocast(kind):
     layer, autocast = BiLSTM(3, 4), []
     for lstm in (layer.forwards, layer.backwards):
@@ -110,25 +114,26 @@ def test_an_lstm_runs_outside_autocast(kind):
         (False, "bf16", True, True),
     ],
 )
+@pytest.mark.quick
 def test_auto_precision_on_a_cpu_is_native_bf16_for_frozen_backbones_only(
     monkeypatch, native, precision, frozen, training
 ):
     mock_bf16_cpu(monkeypatch, native)
     runtime = Runtime.start(device="cpu", precision=precision)
     assert runtime.uses_bf16(FROZEN) == frozen
-    assert runtime.bf16 == runtime.uses_bf16(replace(FROZEN, train=True)) == training
+    assert runtime.bf16 == runtime.uses_bf16(replace(FROZEN, fine_tuned=True)) == training
 
 
 @pytest.mark.parametrize("trained_in_bf16", [False, True])
 def test_a_run_s_backbone_keeps_the_precision_of_its_training(few, monkeypatch, trained_in_bf16):
-    write_weights("dinov2", few / "weights")
     mock_bf16_cpu(monkeypatch, trained_in_bf16)
-    train("backbone=dinov2_small", "backbone.source=weights", "backbone.width=16", "trainer.device=cpu", "run_dir=new")
+    train(*write_vit("weights"), "trainer.device=cpu", "run_dir=new")
     mock_bf16_cpu(monkeypatch, True)
-    model = Runtime.start(device="cpu").place(Run.open(few / "new").load_model())
+    model = Runtime.start(device="cpu").place(Run.open(few / "new").load_network())
     assert model.backbone.bf16 == trained_in_bf16
 
 
+@pytest.mark.quick
 def test_in_a_log_file_long_work_draws_no_bar_and_gives_one_early_estimate(monkeypatch, capsys, caplog):
     clock = SimpleNamespace(seconds=0)
     monkeypatch.setattr(tqdm.std, "time", lambda: clock.seconds)

@@ -1,62 +1,84 @@
 """Two CPU processes under torchrun."""
 
 import json
+import os
 import subprocess
 import sys
+import time
+from contextlib import chdir
 
 import pytest
 from torch.testing import assert_close
 
-from tests.commands import SMALL, sgp
-from tests.training.run_files import losses_of, weights_of
-
-# Both commands share one launch, since starting takes longer than they do.
-SCRIPT = """
-import json, os, sys, time
-from sgp.cli import main
-
-time.sleep(2 * int(os.environ["RANK"]))
-for command in json.loads(sys.argv[1]):
-    sys.argv = ["sgp", *command]
-    main()
-"""
+from tests.commands import sgp
+from tests.training.on_two_processes import COMMANDS
+from tests.training.run_files import assert_same_run, losses_of, metrics_of, weights_of
+from tests.training.stores import write_vit
+from tests.training.subprocesses import ON_CPU, shared_folder
 
 
-def commands(store, folder):
-    """The batches of 19 images are 9, 9 and 1, so one process also gets none."""
-    common = [f"data.store={store}", f"data.cache={folder / 'cache'}", "logger=none"]
-    training = ["train", *common, *SMALL, "trainer.epochs=2", "trainer.batch_size=9", "model.dropout=0"]
-    return [
-        [*training, "model=baseline", "backbone=tiny", "model.feature_dropout=0", "run_dir=baseline"],
-        [*training, "baseline=baseline", "trainer.learning_rate=0.001"],
-        ["eval", *common, "trainer.batch_size=2", "report=false", "export=true", "compare=baseline"],
-    ]
+def launch(folder):
+    command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    command += ["--nproc-per-node=2", "-m", "tests.training.on_two_processes"]
+    deadline, log = time.monotonic() + 400, folder / "torchrun.log"
+    with log.open("w") as file, subprocess.Popen(command, cwd=folder, env=os.environ | ON_CPU, stderr=file) as torchrun:
+        while torchrun.poll() is None and len([*folder.glob("waiting-*")]) < 2 and time.monotonic() < deadline:
+            time.sleep(0.05)
+        torchrun.terminate()
+    assert len([*folder.glob("found-*")]) == 2, log.read_text()
 
 
-def test_two_processes_give_what_one_does(tmp_path, monkeypatch):
-    store, one, two = tmp_path / "store.h5", tmp_path / "one", tmp_path / "two"
-    sgp(
-        "preprocess", "data=shapes", f"data.store={store}", "data.train=19", "data.val=7", "data.test=7", "report=false"
-    )
-    (tmp_path / "both.py").write_text(SCRIPT)
-    for folder in (one, two):
-        folder.mkdir()
-    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    launch += ["--nproc-per-node=2", tmp_path / "both.py", json.dumps(commands(store, two))]
-    done = subprocess.run(launch, cwd=two, capture_output=True, text=True, timeout=400)
-    assert done.returncode == 0, done.stderr
-    monkeypatch.chdir(one)
-    for command in commands(store, one):
-        sgp(*command)
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    """Where one process ran the commands, and where two did."""
+    with shared_folder(tmp_path_factory, "torchrun") as folder:
+        one, two = folder / "one", folder / "two"
+        if not two.exists():
+            two.mkdir()
+            sizes = ["data.train=17", "data.val=7", "data.test=7"]
+            sgp("preprocess", "data=shapes", f"data.store={folder / 'store.h5'}", *sizes, "report=false")
+            write_vit(folder / "vit")
+            launch(two)
+            one.mkdir()
+            with chdir(one):
+                for command in COMMANDS:
+                    sgp(*command)
+    return one, two
 
-    (alone,), (shared,) = ((folder / "runs").iterdir() for folder in (one, two))  # one directory
-    for ours, theirs in (two / "baseline", one / "baseline"), (shared, alone):
-        assert len(losses_of(ours)) == 2  # from one writer
-        assert losses_of(ours) == pytest.approx(losses_of(theirs), rel=1e-3)
-    assert_close(weights_of(two / "baseline"), weights_of(one / "baseline"), atol=1e-3, rtol=0)
 
-    sgp("eval", f"checkpoint={shared}", "logger=none", "report=false", "run_dir=again")
-    by_two, by_one = (json.loads((run / "metrics.json").read_text()) for run in (shared, one / "again"))
+def found_by_each(folder):
+    return [json.loads((folder / f"found-{rank}.json").read_text()) for rank in (0, 1)]
+
+
+@pytest.mark.parametrize("name", ["baseline", "uncached", "one_extracts", "joint"])
+def test_two_processes_train_what_one_does(folders, name):
+    alone, shared = (folder / name for folder in folders)
+    assert len(losses_of(shared)) == 2  # from one writer
+    assert losses_of(shared) == pytest.approx(losses_of(alone), rel=1e-3)
+    assert_close(weights_of(shared), weights_of(alone), atol=1e-3, rtol=0)
+
+
+def test_in_one_of_those_a_process_never_ran_the_backbone(folders):
+    assert ["run_dir=one_extracts" in found["passes"] for found in found_by_each(folders[1])] == [True, False]
+
+
+def test_two_processes_share_one_new_run_and_score_it_as_one_does(folders, tmp_path):
+    (alone,), (shared,) = ((folder / "runs").iterdir() for folder in folders)
+    assert len(losses_of(shared)) == 2 and losses_of(shared) == pytest.approx(losses_of(alone), rel=1e-3)
+    sgp("eval", f"checkpoint={shared}", "logger=none", "report=false", f"run_dir={tmp_path}")
+    by_two, by_one = metrics_of(shared), metrics_of(tmp_path)
     assert by_two["protocol"]["images"] == 7
     assert [by_two[task] for task in ("predcls", "sgcls")] == [by_one[task] for task in ("predcls", "sgcls")]
     assert len((shared / "sgcls.jsonl").read_text().splitlines()) == 7
+
+
+@pytest.mark.parametrize(("name", "step"), [("step", 2), ("validation", 5), ("torchrun", 2)])
+def test_sigterm_stops_both_within_a_step_and_does_not_wait_for_a_validation(folders, name, step):
+    first, second = (found[name] for found in found_by_each(folders[1]))
+    assert (first["status"], second["status"], first["validations"]) == (143, 143, 1)
+    assert f"Saved at step {step}." in first["said"]
+
+
+@pytest.mark.parametrize("name", ["step", "validation"])
+def test_a_stopped_run_resumes_exactly(folders, name):
+    assert_same_run(folders[1] / name, folders[1] / "unbroken")

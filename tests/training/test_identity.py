@@ -21,15 +21,14 @@ from sgp.runs.run import Run
 from sgp.runs.runtime import Runtime
 from sgp.runs.split_inputs import SplitInputs
 from tests.commands import sgp
-from tests.models.test_backbones import write_weights
 from tests.training.run_files import metrics_of
-from tests.training.stores import evaluate, train
+from tests.training.stores import evaluate, train, write_vit
 
 
 def features(**keys):
     """Of the training split's boxes."""
-    inputs = SplitInputs(Store.open("few.h5", **keys), "train", Runtime(torch.device("cpu"), extraction_batch=2))
-    return inputs.features(Run.open(Path("run")).load_model())[0].clone()
+    net, runtime = Run.open(Path("run")).load_network(), Runtime(torch.device("cpu"), extraction_batch=2)
+    return SplitInputs(net, Store.open("few.h5", **keys), "train", runtime).loader().tables.features[0].clone()
 
 
 def blacken(paths):
@@ -41,8 +40,8 @@ def blacken(paths):
 @pytest.fixture
 def extracted(monkeypatch):
     """The number of images in each batch that went through a backbone."""
-    original, counts = Backbone.feature_map, []
-    monkeypatch.setattr(Backbone, "feature_map", lambda self, x: counts.append(len(x)) or original(self, x))
+    original, counts = Backbone.forward, []
+    monkeypatch.setattr(Backbone, "forward", lambda self, x: counts.append(len(x)) or original(self, x))
     return counts
 
 
@@ -80,6 +79,7 @@ def test_a_cache_follows_how_the_images_are_read(few):
     assert not torch.equal(*found)
 
 
+@pytest.mark.quick
 def test_files_that_were_checked_once_are_not_read_again(tmp_path, monkeypatch):
     paths = [tmp_path / str(number) for number in range(300)]
     for path in paths:
@@ -138,12 +138,12 @@ def test_extraction_outlives_a_kill_unless_its_images_changed(few, extracted, mo
     assert sum(extracted) == remaining and torch.equal(resumed, features(cache="other"))
 
 
-def test_metrics_belong_to_their_images(few):
+def test_metrics_belong_to_their_images(few, baseline_run):
     shutil.copytree("few.images", "black")
     blacken(Store.open("few.h5", images="black").image_paths("test"))
-    evaluate("run_dir=out")
+    evaluate(f"checkpoint={baseline_run}", "run_dir=out")
     true = metrics_of(few / "out")
-    evaluate("data.images=black", "task=sgcls", "run_dir=out")
+    evaluate(f"checkpoint={baseline_run}", "data.images=black", "task=sgcls", "run_dir=out")
     black = metrics_of(few / "out")
     assert "predcls" not in black and black["sgcls"] != true["sgcls"]
 
@@ -180,9 +180,7 @@ def test_a_trained_on_image_is_known_by_its_file_under_other_boxes(few):
 
 
 def test_a_local_backbone_must_keep_its_weights_but_may_move(few):
-    write_weights("bf16 resnet", few / "weights")
-    keys = ["backbone=resnet50", "backbone.source=weights", "backbone.width=16"]
-    train(*keys, "run_dir=local")
+    train(*write_vit("weights"), "run_dir=local")
     evaluate("checkpoint=local", "run_dir=before")
     shutil.copytree("weights", "moved")
     with (few / "weights/model.safetensors").open("rb+") as file:
@@ -194,7 +192,7 @@ def test_a_local_backbone_must_keep_its_weights_but_may_move(few):
     evaluate("checkpoint=local", "backbone.source=moved", "data.cache=empty", "run_dir=after")
     assert metrics_of(few / "after")["sgcls"] == metrics_of(few / "before")["sgcls"]
     sgp("train", "run_dir=local", "resume=true", "backbone.source=moved", "trainer.epochs=2")
-    assert Run.open(few / "local").load_model().backbone.load()  # it remembers the copy
+    assert Run.open(few / "local").load_network().backbone.load()  # it remembers the copy
 
 
 def test_a_table_has_one_loss_and_scores_a_row_again_once_it_is_trained_further(few, monkeypatch):
@@ -209,9 +207,8 @@ def test_a_table_has_one_loss_and_scores_a_row_again_once_it_is_trained_further(
     sgp(*table, "run_dir=table")
     row, baseline = (Run.open(few / f"table/{name}/seed-0") for name in ("mine", "baseline"))
     assert row.config()["loss"] == baseline.config()["loss"]
-    before, model = metrics_of(row.path)["protocol"]["tasks"]["predcls"]["weights"], row.load_model()
-    row.save(
-        "best", {"model": {name: 2 * each if "weight" in name else each for name, each in model.state_dict().items()}}
-    )
+    before, model = metrics_of(row.path)["protocol"]["tasks"]["predcls"]["weights"], row.load_network()
+    doubled = {name: 2 * each if "weight" in name else each for name, each in model.state_dict().items()}
+    row.save("best", {"model": doubled})
     assert sgp(*table, "run_dir=table").err.count("Skipped") == 1
     assert metrics_of(row.path)["protocol"]["tasks"]["predcls"]["weights"] != before

@@ -7,10 +7,9 @@ import sys
 
 import pytest
 import torch
-from filelock import FileLock
 
-from tests.commands import ROOT
 from tests.training.on_pretend_gpu import MODELS
+from tests.training.subprocesses import ON_CPU, shared_folder
 
 pytestmark = pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="it needs a CUDA build of torch")
 WITHOUT_WEIGHTS = ("crf", "frequency", "topics")
@@ -18,15 +17,10 @@ WITHOUT_WEIGHTS = ("crf", "frequency", "topics")
 
 @pytest.fixture(scope="module")
 def found(tmp_path_factory):
-    """From one subprocess, which the workers of pytest-xdist share."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "pretend-gpu"
-    folder.mkdir(exist_ok=True)
-    with FileLock(folder / ".lock"):
+    with shared_folder(tmp_path_factory, "pretend-gpu") as folder:
         if not (folder / "found.json").exists():
-            environment = os.environ | {"PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": ""}
             command = [sys.executable, "-m", "tests.training.on_pretend_gpu"]
-            done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+            done = subprocess.run(command, cwd=folder, env=os.environ | ON_CPU, capture_output=True, text=True)
             assert done.returncode == 0, done.stderr
     return json.loads((folder / "found.json").read_text())
 
@@ -51,3 +45,19 @@ def test_little_is_left_outside_the_graph_and_validation_seldom_waits(found):
     counts = found["counts"]
     assert counts["waits in a step"] == 0 and 0 < counts["waits in a validation batch"] <= 3
     assert counts["operations for a step outside its CUDA graph"] <= 48
+
+
+def test_every_stage_trains_together_from_pixels(found):
+    assert found["joint"]["changed"] == ["backbone", "detector", "relation_model"]
+    assert found["joint"]["tasks"] == ["predcls", "sgcls", "sgdet"]
+
+
+def test_validation_sends_few_images_through_the_backbone_and_the_advice_names_that_key(found):
+    assert max(found["joint"]["validation batches"]) == 2
+    assert found["advice"] == "out of memory: lower trainer.extraction_batch"
+
+
+def test_training_in_bf16_gets_the_same_features_with_and_without_a_cache(found):
+    cached, uncached = found["features"]
+    assert len(cached["boxes"]) == 3 and cached["boxes"] == uncached["boxes"] and cached["losses"] == uncached["losses"]
+    assert [(each["bf16"], each["from pixels"]) for each in (cached, uncached)] == [(True, False), (True, True)]

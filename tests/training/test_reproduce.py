@@ -1,6 +1,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -11,16 +12,21 @@ from sgp.runs.run import Run
 from tests.commands import SMALL, sgp
 from tests.evaluation.commands import evaluate, metrics, write_graphs
 from tests.training.run_files import record_of
+from tests.training.stores import train
+
+TABLE = ["reproduce", "data.store=few.h5", "trainer.epochs=1", "report=false", *SMALL]
+FROZEN_TINY = ["backbone=tiny", "backbone.train=false", "backbone.size=32"]
+BASELINE_ALONE = [*TABLE, *FROZEN_TINY, "rows=[]"]
 
 
+@pytest.mark.quick
 def test_every_model_is_a_row():
     names = {file.stem for file in (CONFIGS / "model").iterdir()}
     assert names == {"baseline", "detector", *compose("reproduce", [])["rows"]}
 
 
-def test_rows_share_a_baseline_and_what_is_finished_is_skipped(shapes, tmp_path):
-    arguments = ["reproduce", f"data.store={shapes}", "backbone=tiny", "trainer.epochs=1", *SMALL, "report=false"]
-    arguments += ["rows=[topics,gpi_no_attention]", f"run_dir={tmp_path}"]
+def test_rows_share_a_baseline_and_what_is_finished_is_skipped(few, tmp_path):
+    arguments = [*TABLE, *FROZEN_TINY, "metrics=[AP]", "rows=[topics,gpi_no_attention]", f"run_dir={tmp_path}"]
     sgp(*arguments, "seeds=[0]")
     first = record_of(tmp_path / "topics/seed-0")["finished"]
     second = sgp(*arguments, "seeds=[0,1]")
@@ -29,15 +35,16 @@ def test_rows_share_a_baseline_and_what_is_finished_is_skipped(shapes, tmp_path)
     assert f"baseline: {tmp_path / 'baseline/seed-1'}" in (tmp_path / "topics/seed-1/config.yaml").read_text()
 
     seeds = [
-        json.loads((tmp_path / f"topics/seed-{seed}/metrics.json").read_text())["sgcls"]["R@50"] for seed in (0, 1)
+        json.loads((tmp_path / f"topics/seed-{seed}/metrics.json").read_text())["predcls"]["AP"] for seed in (0, 1)
     ]
-    cell = json.loads((tmp_path / "table.json").read_text())["models"]["topics"]["sgcls"]["R@50"]
+    cell = json.loads((tmp_path / "table.json").read_text())["models"]["topics"]["predcls"]["AP"]
     assert cell["mean"] == pytest.approx(sum(seeds) / 2) and seeds[0] != seeds[1]
     assert f"{cell['mean']:.1f} ± {cell['std']:.1f}" in second.out
     assert "trainer.epochs=1, not 2" in sgp(*arguments, "trainer.epochs=2", check=False).error
 
     shutil.rmtree(tmp_path / "baseline")
-    assert "built on another baseline" in sgp(*arguments, "model.label_width=4", check=False).error
+    error = sgp(*arguments, "model.label_width=4", check=False).error
+    assert f"the baseline of {tmp_path / 'topics/seed-0'} has changed" in error
 
 
 def test_a_store_without_pixels_leaves_sgcls_empty(shapes, tmp_path, monkeypatch):
@@ -91,6 +98,53 @@ def test_existing_runs_and_files_are_rows_and_nothing_is_trained(shapes, baselin
     assert table["models"]["theirs"]["sgcls"]["ng-R@100"]["minus_baseline"]["difference"] == pytest.approx(100 - recall)
 
 
+def test_a_row_is_finished_only_from_the_same_first_weights_wherever_they_lie(few):
+    sgp(*BASELINE_ALONE, "run_dir=plain")
+    assert "init_from=None, not run" in sgp(*BASELINE_ALONE, "run_dir=plain", "init_from=run", check=False).error
+
+    tuned = [*BASELINE_ALONE, "run_dir=tuned"]
+    sgp(*tuned, "init_from=run")
+    (few / "run").rename("moved")
+    repeated = sgp(*tuned, "init_from=moved").err
+    assert "Skipped" in repeated and "Training" not in repeated
+    assert "init_from=run, not None" in sgp(*tuned, check=False).error
+    train("seed=1", "run_dir=run")
+    assert "the init_from of tuned/baseline/seed-0 has changed" in sgp(*tuned, "init_from=run", check=False).error
+
+
+def test_a_row_is_not_finished_once_its_detector_was_replaced(few):
+    table = [*TABLE, "rows=[]", "detector.source=found", "detector.max_boxes=4", "task=sgdet", "run_dir=table"]
+    train("model=detector", "run_dir=found")
+    sgp(*table)
+    repeated = sgp(*table).err
+    assert "Skipped" in repeated and "Training" not in repeated
+    shutil.rmtree("found")
+    train("model=detector", "seed=1", "run_dir=found")
+    assert "the detector.source of table/baseline/seed-0 has changed" in sgp(*table, check=False).error
+
+
+def test_other_rows_and_other_experiments_get_tables_of_their_own(few):
+    def tables():
+        return {
+            file.parent.relative_to(few): [*json.loads(file.read_text())["models"]] for file in few.rglob("table.json")
+        }
+
+    table, folder = [*TABLE, "backbone=none"], Path("runs/reproduce/few-none")
+    sgp(*table, "rows=[frequency,crf]")
+    first = tables()
+    sgp(*table, "rows=[gpi_no_attention]")
+    assert tables().items() >= first.items() and [*first] == [folder]
+    assert sorted(tables().values()) == [["baseline", "frequency", "crf"], ["baseline", "gpi_no_attention"]]
+
+    (few / "mine/experiment").mkdir(parents=True)
+    for name, decay in ("a", 0.2), ("b", 0.3):
+        (few / f"mine/experiment/{name}.yaml").write_text(f"# @package _global_\ntrainer: {{weight_decay: {decay}}}")
+        sgp(*table, "--config-dir=mine", f"experiment={name}", "rows=[]")
+        assert tables()[own := Path(f"{folder}-{name}")] == ["baseline"]
+        assert Run.open(own / "baseline/seed-0").config()["trainer"]["weight_decay"] == decay
+    assert len(tables()) == 4
+
+
 @pytest.mark.parametrize(
     ("override", "word"),
     [
@@ -109,5 +163,6 @@ def test_existing_runs_and_files_are_rows_and_nothing_is_trained(shapes, baselin
     ],
 )
 def test_a_mistake_is_refused_before_any_training(shapes, tmp_path, override, word):
-    assert word in sgp("reproduce", f"data.store={shapes}", override, f"run_dir={tmp_path}", check=False).error
+    keys = [f"data.store={shapes}", "rows=[crf,lu]", override, f"run_dir={tmp_path}"]
+    assert word in sgp("reproduce", *keys, check=False).error
     assert not list(tmp_path.iterdir())

@@ -7,12 +7,12 @@ import time
 
 import pytest
 import torch
-from torch.testing import assert_close
 
 from sgp.runs.run import Run
 from sgp.training.step import Step
 from tests.commands import ROOT, sgp
-from tests.training.run_files import log_of, record_of, weights_of
+from tests.training.interruptions import before_call
+from tests.training.run_files import assert_same_run, record_of, weights_of
 
 SCHEDULE = ["trainer.epochs=3", "trainer.batch_size=8", "trainer.log_every=3", "trainer.learning_rate=0.003"]
 EVERY_STEP = ["trainer.save_minutes=0", "trainer.average=0.8"]
@@ -28,25 +28,6 @@ def unbroken(shapes, baseline_run, tmp_path_factory):
     return arguments, run
 
 
-def assert_same_run(run, other):
-    for which in ("last", "best"):
-        assert_close(weights_of(run, which), weights_of(other, which), atol=0, rtol=0)
-    assert log_of(run) == log_of(other)
-    assert record_of(run)["val"] == record_of(other)["val"]
-
-
-def before_call(monkeypatch, owner, method, number, action):
-    original, calls = getattr(owner, method), []
-
-    def counted(self, *arguments):
-        calls.append(1)
-        if len(calls) == number:
-            action(self)
-        return original(self, *arguments)
-
-    monkeypatch.setattr(owner, method, counted)
-
-
 def test_a_killed_process_resumes_to_the_weights_and_log_of_an_unbroken_run(unbroken, tmp_path):
     arguments, whole = unbroken
     log = tmp_path / "metrics.jsonl"
@@ -60,7 +41,7 @@ def test_a_killed_process_resumes_to_the_weights_and_log_of_an_unbroken_run(unbr
     assert not list(tmp_path.glob(".*.partial"))
 
 
-@pytest.mark.parametrize("save", [1, 2, 5, 11, 12, 13, 22])
+@pytest.mark.parametrize("save", [1, 2, 3, 6, 12, 13, 14, 23])
 def test_a_death_before_any_checkpoint_is_written_loses_nothing(unbroken, tmp_path, monkeypatch, save):
     arguments, whole = unbroken
     with monkeypatch.context() as patch:
@@ -113,6 +94,6 @@ def test_a_resumed_run_keeps_its_precision(gpi, tmp_path, monkeypatch):
 
 
 def test_one_line_with_resume_starts_a_run_and_then_goes_on_with_it(gpi, tmp_path):
-    arguments = [*gpi, f"run_dir={tmp_path}", "resume=true"]
+    arguments = [*gpi, "trainer.batch_size=20", f"run_dir={tmp_path}", "resume=true"]
     assert "Resuming" not in sgp(*arguments, "trainer.epochs=1").err
     assert "Resuming at step 3" in sgp(*arguments, "trainer.epochs=2").err

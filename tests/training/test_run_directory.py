@@ -78,9 +78,9 @@ def test_a_run_steers_no_import_path_or_account(few, monkeypatch):
     "change",
     [
         lambda record: record.update(id="../../elsewhere"),
-        lambda record: record["model"].update(name="../../run/config"),
-        lambda record: record["model"]["backbone"].update(name="../elsewhere"),
-        lambda record: record["model"].update(target="run.helper.Model"),
+        lambda record: record["network"]["relation_model"].update(name="../../run/config"),
+        lambda record: record["network"]["backbone"].update(name="../elsewhere"),
+        lambda record: record["network"]["relation_model"].update(target="run.helper.Model"),
     ],
 )
 def test_a_record_that_names_a_path_or_a_module_is_refused(few, change):
@@ -166,7 +166,7 @@ def test_a_read_only_folder_names_the_key_that_helps(few, monkeypatch):
     evaluate("run_dir=out", "data.cache=mine")
 
 
-def test_a_second_user_reuses_a_finished_default_baseline_without_writing(few, monkeypatch):
+def test_a_second_user_reuses_a_finished_default_baseline_without_writing(few, short_default_parts, monkeypatch):
     arguments = ["train", "data.store=few.h5", "model=gpi_no_attention", "backbone=none", "logger=none"]
     arguments += ["trainer.epochs=0", "model.width=8"]
     sgp(*arguments, "run_dir=first")

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 import torch
 
 from sgp.data.sampling import MAX_PAIRS, in_order
@@ -31,16 +32,18 @@ def test_a_run_s_size_follows_the_label_pairs_that_occur(few):
     assert (few / "wide/best.pt").stat().st_size < 2e7  # a dense prior alone would take 3.6 GB
 
 
+@pytest.mark.quick
 def test_targets_take_memory_for_relations_and_none_for_pairs():
     targets = PredicateTargets(Graphs.of(GQA_SIZED, [crowded(MAX_BOXES, GQA_SIZED)] * 100))
     assert sum(value.nbytes for value in vars(targets).values() if isinstance(value, np.ndarray)) < 100 * 64
     assert targets.dense(np.array([0, 1]), 3, torch.device("cpu")).nonzero().tolist() == [[0, 1], [1, 0]]
 
 
+@pytest.mark.quick
 def test_a_batch_outside_training_ends_at_its_limit_of_pairs():
     counts = [100] * 7 + [MAX_BOXES, 2, 2]
     assert 5 * 9900 <= MAX_PAIRS < 6 * 9900
-    batches = in_order(Graphs.of(GQA_SIZED, [crowded(count, GQA_SIZED) for count in counts]), 64)
+    batches = in_order(np.array(counts), 64)
     assert [batch.tolist() for batch in batches] == [[0, 1, 2, 3, 4], [5, 6], [7], [8, 9]]
 
 
@@ -54,7 +57,7 @@ def test_an_image_at_the_limit_of_boxes_trains_in_bounded_steps_and_is_scored_wh
         )
 
     changed_store("few.h5", few / "few.h5", crowd)
-    keys = ["data.store=few.h5", "model.width=4", "trainer.epochs=1", "logger=none"]
+    keys = ["data.store=few.h5", "model.width=4", "trainer.epochs=1", "trainer.batch_size=16", "logger=none"]
     step, pairs = Step.__call__, []
     monkeypatch.setattr(Step, "__call__", lambda *each: pairs.append(len(each[1].packing.subject)) or step(*each))
     sgp("train", *keys, "model=baseline", "backbone=none", "model.label_width=4", "run_dir=blind")

@@ -19,15 +19,17 @@ from tests.training.run_files import log_of, losses_of, record_of, weights_of
 from tests.training.stores import changed_store
 from tests.wandb_files import offline_runs
 
-TINY = ["model=baseline", "backbone=tiny", "trainer.epochs=1", *SMALL]
+TINY = ["model=baseline", "backbone=tiny", "backbone.size=32", "trainer.epochs=1", *SMALL]
 
 
-def test_bare_training_trains_the_default_baseline_once(shapes, tmp_path, monkeypatch):
+def test_bare_training_trains_the_default_baseline_once(shapes, short_default_parts, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     arguments = ["train", f"data.store={shapes}", "data.cache=cache", "backbone=none", "trainer.epochs=1", *SMALL]
     assert "default baseline is trained first" in sgp(*arguments).err
     assert "Reusing the store's default baseline" in sgp(*arguments).err
-    assert [record_of(run)["model"]["name"] for run in (tmp_path / "runs").iterdir()] == ["gpi_linguistic"] * 2
+    first, second = (tmp_path / "runs").iterdir()
+    assert [record_of(run)["network"]["refiner"]["name"] for run in (first, second)] == ["gpi_linguistic"] * 2
+    assert_close(weights_of(first), weights_of(second), atol=0, rtol=0)
 
 
 def test_the_seed_decides_the_metrics(gpi, tmp_path):
@@ -60,7 +62,8 @@ def test_the_best_checkpoint_follows_the_monitor_and_training_stops_early(gpi, t
     assert record_of(tmp_path)["best_epoch"] == merits.index(max(merits)) == len(merits) - 3
 
 
-def test_probabilities_are_cached_again_when_the_store_or_the_baseline_changes(shapes, tmp_path):
+def test_probabilities_are_cached_again_when_the_store_or_the_baseline_changes(few, tmp_path):
+    shapes = few / "few.h5"
     store, baseline = changed_store(shapes, tmp_path / "store.h5", lambda _, graph: graph), tmp_path / "baseline"
 
     def train_baseline(seed):
@@ -101,7 +104,9 @@ def test_a_mistyped_override_gives_one_line_with_the_choices(gpi, tmp_path, over
 
 
 @pytest.mark.parametrize("run", ["baseline_run", "gpi_run"])
-def test_fine_tuning_keeps_the_weights_of_classes_with_the_same_name(shapes, tmp_path, request, run):
+def test_fine_tuning_keeps_the_weights_of_classes_with_the_same_name(
+    shapes, short_default_parts, tmp_path, request, run
+):
     run, old = request.getfixturevalue(run), Store.open(shapes).vocabulary
     new = Vocabulary.of(["extra", "planet", *old.labels[:0:-1]], old.predicates[:0:-1])  # "moon" is now "planet"
     labels = np.array([new.label_index.get(name, 1) for name in old.labels])
@@ -117,9 +122,9 @@ def test_fine_tuning_keeps_the_weights_of_classes_with_the_same_name(shapes, tmp
     assert "Kept the weights of 15 labels; reset 2: extra, planet" in said
     before, after = weights_of(run, "best"), weights_of(tmp_path / "tuned")
     entity, predicate = (
-        ("rho_entity.6", "rho_relation.6")
-        if "label_words" in before
-        else ("entity_head.classifier.3", "relation_head.classifier.layers.5")
+        ("refiner.rho_entity.6", "refiner.rho_relation.6")
+        if "refiner.label_words" in before
+        else ("relation_model.entity_head.classifier.3", "relation_model.relation_head.classifier.layers.5")
     )
     assert torch.equal(after[f"{entity}.weight"][labels[1:]], before[f"{entity}.weight"][1:16])
     assert not torch.equal(after[f"{entity}.weight"][1], before[f"{entity}.weight"][0])
@@ -220,8 +225,8 @@ def test_fine_tuning_with_a_frozen_backbone_keeps_the_trained_one(shapes, baseli
     sgp("train", *keys, f"init_from={baseline_run}", "backbone.train=false", f"run_dir={tmp_path}")
     before, after = weights_of(baseline_run, "best"), weights_of(tmp_path)
     same = {name for name in before if torch.equal(before[name], after[name])}
-    assert same >= {name for name in before if name.startswith("own_backbone.")} != set()
-    assert "entity_head.classifier.3.weight" not in same
+    assert same >= {name for name in before if name.startswith("backbone.")} != set()
+    assert "relation_model.entity_head.classifier.3.weight" in before.keys() - same
 
 
 @pytest.mark.parametrize("monitor", ["recall_and_ap", "recall"])
