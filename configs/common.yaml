@@ -18,7 +18,7 @@ trainer:
   precision: auto  # fp32, bf16, or auto: bf16 on a GPU that has it, and for frozen backbones on a CPU that has it
   workers: null  # threads that decode images; by default one a core, up to 16
   extraction_batch: null  # images at once through a frozen backbone; by default 64 on a GPU, 2 on a CPU
-  cache_gb: 4  # feature maps, and features of detected boxes, are cached for a split if they take no more; 0 caches nothing
+  cache_gb: 4  # the most for each cache of a split, but for the features of annotated boxes; 0 caches nothing
 
 # sgp keeps its own run directories and log, so Hydra writes nothing.
 hydra:

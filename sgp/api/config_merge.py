@@ -26,7 +26,7 @@ RUNTIME_KEYS = ("data", "logger", "imports", *(f"trainer.{key}" for key in RUNTI
 MACHINE_SETTINGS = tuple(key for key in RUNTIME_SETTINGS if key != "precision")  # never taken from a run
 FAST_PATH_KEYS = ("trainer.fixed_shapes", "trainer.cuda_graphs", "trainer.compile")
 NON_TRAINING_KEYS = (*RUNTIME_KEYS, *FAST_PATH_KEYS, "run_dir", "resume", "trainer.log_every", "trainer.save_minutes")
-SCHEDULE_KEYS = tuple(f"trainer.{key}" for key in ("epochs", "patience", "batch_size", "learning_rate"))
+SCHEDULE_KEYS = tuple(f"trainer.{key}" for key in ("epochs", "patience", "batch_size", "learning_rate", "max_pairs"))
 INIT_ONLY_KEYS = ("baseline", "init_from")  # a run holds what it took from these, so on resuming they are not read
 
 
@@ -88,6 +88,10 @@ def resumed(run: Run, config: Config, chosen: Collection[str]) -> Config:
             changes[key] = value
         elif key in chosen and key not in (*INIT_ONLY_KEYS, "backbone.source") and value != was:
             raise SgpError(f"{key}={value}, but {run.path} was begun with {was}; init_from=RUN begins anew")
+    phase = run.record.phases[run.read("last").get("phase", 0)].last
+    if phase in before.get(FIRST_PHASES, {}):  # the keys reach it as they would in a new run
+        reaching = SCHEDULE_KEYS if phase == "detector" else ["trainer.max_pairs"]
+        changes |= {f"{FIRST_PHASES}.{phase}.{key}": changes[key] for key in reaching if key in changes}
     return merged(before, changes)
 
 

@@ -136,11 +136,12 @@ def _feeding(
 
 
 def _other_images(run: Run, store: Store, settings: EvalConfig, config: Config) -> str | None:
-    """The identity of `data.images`, unless they are the images that the run would be scored on anyway."""
-    if config["data"]["images"] is None:
-        return None
+    """The identity of the split's images, unless they are those that the run would be scored on anyway."""
     is_own = store.path.resolve() == run.store_path
-    usual = store_of(run, config["data"] | {"images": None, "store": None if is_own else store.path})
+    is_twin = not is_own and store.fingerprint == run.record.store_fingerprint and run.store_path.exists()
+    if config["data"]["images"] is None and not is_twin:
+        return None
+    usual = store_of(run, config["data"] | {"images": None, "store": None if is_own or is_twin else store.path})
     found = images_digest(store, settings.split)
     return None if found == images_digest(usual, settings.split) else found
 

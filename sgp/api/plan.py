@@ -4,6 +4,7 @@ A stage is given (by `baseline=` or `detector.source=`) or new. A new detector, 
 phase, in that order. If the backbone trains, its detector and its relation model share one, since both read it.
 """
 
+import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -39,6 +40,8 @@ from sgp.settings import Seed, call, checked, find_class, typed
 from sgp.training.job import Job, Recipe, check
 from sgp.training.logger import LoggerSettings
 from sgp.training.trainer_settings import OptimizerSettings, TrainerSettings
+
+log = logging.getLogger(__name__)
 
 PHASE_SECTIONS = ("model", "words", "augment", "loss", "optimizer", "trainer", "seed")
 OF_THE_NAMED_MODEL = ("trainer.monitor", "trainer.stages", "trainer.resample", *FAST_PATH_KEYS)
@@ -100,6 +103,8 @@ class _Planner:
         phases = self._phases(last)
         self._settle_backbone(phases)
 
+        if self.start and self.start.record.store_fingerprint == self.store.fingerprint:
+            boxes = boxes.with_defaults(self.start.record.detector)
         boxes = boxes.with_defaults(self.runs["baseline"].record.detector) if baseline else boxes
         boxes = boxes.with_defaults(DetectorSettings(max_boxes=usual_max_boxes(train.box_counts)))
         words = {name: _word_settings(config) for name, config in self.configs.items() if config["words"]["use"]}
@@ -138,8 +143,11 @@ class _Planner:
         if builds_on == "backbone" and has_baseline:
             raise SgpError(f"model={name} takes no baseline=; init_from=RUN starts from a trained one")
         if builds_on == "optional baseline" and not has_baseline:  # it reads no pixels
+            log.info("Without baseline=, model=%s takes no backbone, and gives only PredCls", name)
             self.config = self.config | {"backbone": {"name": "none"}}
         if issubclass(kind, Detector):
+            if "loss" in self.chosen:
+                raise SgpError(f"loss= is for relations, and model={name} has a loss of its own")
             return "detector"
         return "refiner" if has_baseline or builds_on == "baseline" else "relation_model"
 
@@ -162,8 +170,9 @@ class _Planner:
             if source is not None:
                 raise SgpError("model=detector takes no detector.source; init_from=RUN starts from a trained one")
             return False
-        if source is None and self.start and "baseline" not in self.runs:
-            source = "auto" if earlier.detector else str(self.start.path) if earlier.box_network else None
+        if source is None and self.start:
+            is_new = earlier.detector and "baseline" not in self.runs
+            source = "auto" if is_new else str(self.start.path) if earlier.box_network else None
         if source in (None, "auto"):
             return source == "auto" and not (self.spec.detector or self.spec.box_network)
         counts = self.store.split("train").label_counts
@@ -171,17 +180,16 @@ class _Planner:
             raise SgpError(f"detector.source={source}: training takes a detector's run, or an open-vocabulary detector")
         backbone = found.spec.backbone
         assert backbone is not None
-        theirs = compose("train", ["backbone=owlvit"])
-        theirs = merged(theirs, {"backbone.source": backbone.source})
-        if is_run(Path(str(source))):
-            self.runs["detector.source"] = Run.open(Path(str(source)))
-            theirs = self.runs["detector.source"].config()
-        else:
-            fp32 = not self.runtime.uses_bf16(backbone)
-            found.spec = replace(found.spec, backbone=replace(backbone, fp32=fp32))
-
+        theirs = merged(compose("train", ["backbone=owlvit"]), {"backbone.source": backbone.source})
         asked, name = self.config["backbone"]["name"], backbone.name
-        if "baseline" not in self.runs and asked != "none" and ("backbone" not in self.chosen or asked == name):
+        shares = "baseline" not in self.runs and asked != "none" and ("backbone" not in self.chosen or asked == name)
+        if is_run(Path(str(source))):
+            run = self.runs["detector.source"] = Run.open(Path(str(source)))
+            theirs, shares = run.config(), shares and not run.record.network.box_network
+        else:
+            found.spec = replace(found.spec, backbone=replace(backbone, fp32=not self.runtime.uses_bf16(backbone)))
+        if shares:
+            log.info("The relation model takes the detector's backbone, %s, unless backbone= names another", name)
             self._take(found, theirs, ("backbone", "pyramid"), "the detector")
         elif not self._is_carried(found):
             check_vocabulary(found.vocabulary, self.store)
@@ -210,8 +218,9 @@ class _Planner:
     def _default_config(self, stage: StageName, model: str, last: StageName) -> Config:
         """A default detector takes the user's `trainer` keys. A default baseline keeps its own, for every refiner."""
         own = compose("train", [*config_merge.config_folders(self.overrides), f"model={model}"])
-        keys = ["augment", "trainer.sized_for", "trainer.log_every", "trainer.save_minutes"]
+        keys = ["augment", "trainer.sized_for", "trainer.max_pairs", "trainer.log_every", "trainer.save_minutes"]
         if stage == "detector":
+            own["optimizer"] = self.config["optimizer"]
             keys += [key for key in self.chosen if key.startswith("trainer.") and key not in OF_THE_NAMED_MODEL]
             keys += ["seed"] * (last != "refiner" or "baseline" in self.runs)
         elif not self.config["backbone"].get("train"):

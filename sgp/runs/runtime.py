@@ -34,7 +34,7 @@ class Runtime:
     bf16: bool = False  # for training steps; scores are always computed in fp32
     workers: int = 0
     extraction_batch: int = 4  # images at once through a frozen backbone
-    cache_gb: float = 4  # the most for one cache of feature maps, or on detected boxes; 0 for no cache at all
+    cache_gb: float = 4  # the most for one cache, other than of annotated boxes' features; 0 for no cache at all
     rank: int = 0
     processes: int = 1
     precision: Precision = "fp32"  # as asked for

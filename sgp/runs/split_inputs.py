@@ -1,8 +1,8 @@
 """A network's batches for one split. This is the only code that knows of the caches.
 
 A cache remembers the output of a frozen first part of the network: maps, boxes, features or a baseline's scores.
-Features and scores of annotated boxes are always kept, and the far larger rest where it fits `trainer.cache_gb`; 0
-turns every cache off. A cache is named by the identity of all that went into it, so a stale one is never found.
+Features of annotated boxes are always kept, and each of the others where it fits `trainer.cache_gb`; 0 turns every
+cache off. A cache is named by the identity of all that went into it, so a stale one is never found.
 """
 
 import logging
@@ -66,11 +66,11 @@ class SplitInputs:
         net, models = self.net, [model for model in (self.net.relation_model, self.net.refiner) if model]
         if transform:
             return replace(self.pixel_loader(), transform=transform)
-        if net.backbone and not (self._has_frozen_features and self._keeps(self._feature_shapes)):
+        if net.backbone and not (self._has_frozen_features and self._keeps_features):
             return self.image_loader()
         loader = self.image_loader() if any(model.reads_maps for model in models) else self._loader()
         tables = loader.tables
-        if net.refiner and not net.learns("relation_model") and self._keeps(self._score_shapes):
+        if net.refiner and not net.learns("relation_model") and self._fits(self._score_shapes):
             tables = replace(tables, baseline=self._baseline_scores())
         if net.backbone and (not tables.baseline or models[-1].reads_features):
             tables = replace(tables, features=self._features())
@@ -194,10 +194,11 @@ class SplitInputs:
         return {"entities": (counts.sum(), len(names.labels)), "predicates": predicates}
 
     def _fits(self, shapes: Shapes) -> bool:
-        return 2 * sum(map(math.prod, shapes.values())) <= 1e9 * self.runtime.cache_gb
+        return 2 * sum(map(math.prod, shapes.values())) < 1e9 * self.runtime.cache_gb
 
-    def _keeps(self, shapes: Shapes) -> bool:
-        return self.runtime.cache_gb > 0 and (self.given is None or self._fits(shapes))
+    @property
+    def _keeps_features(self) -> bool:
+        return self.runtime.cache_gb > 0 and (self.given is None or self._fits(self._feature_shapes))
 
     def _name(self, kind: str, *made_by: object) -> str:
         """Without the images, so that an unfinished cache outlives the repair of one that it has not reached."""
