@@ -7,6 +7,7 @@ from scripts import synthetic
 from scripts.synthetic import MODELS, NODES, Sample, Settings, Trial
 
 
+@pytest.mark.quick
 def test_a_label_counts_the_neighbours_in_the_same_set():
     sample = Sample.random(5, np.random.default_rng(0))
     for sets, edges, labels in zip(sample.z_i.argmax(2), sample.z_ij, sample.labels, strict=True):
@@ -25,6 +26,7 @@ def test_the_models_are_of_equal_size():
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.quick
 def test_only_gpi_is_permutation_invariant(name):
     torch.manual_seed(0)
     sets, edges, order = torch.randint(3, (2, NODES)), torch.rand(2, NODES, NODES) < 0.5, torch.randperm(NODES)
@@ -47,6 +49,7 @@ def test_gpi_generalises_from_a_few_graphs_that_the_fully_connected_model_only_m
     assert dense.train >= 99 and dense.test < 50
 
 
+@pytest.mark.quick
 def test_the_rate_is_chosen_on_validation_graphs(monkeypatch):
     monkeypatch.setattr(synthetic, "train", lambda name, size, seed, rate, _: Trial(rate, rate, -rate, rate))
     results = synthetic.experiment(Settings(sizes=[5], seeds=2, rates=[0.2, 0.1, 0.3]))
@@ -65,6 +68,7 @@ def test_the_command_prints_a_repeatable_table_and_writes_the_plot(tmp_path, cap
         assert plot.format == "PNG"
 
 
+@pytest.mark.quick
 def test_a_size_of_zero_is_refused(capsys):
     with pytest.raises(SystemExit):
         synthetic.main(["--sizes", "10", "0"])

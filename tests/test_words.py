@@ -10,6 +10,7 @@ from sgp.data.text.word_vectors import WordSettings, word_vectors
 from sgp.errors import SgpError
 from sgp.graph import Graphs, SceneGraph, Vocabulary
 
+pytestmark = pytest.mark.quick
 THEMES = [
     (["cat", "dog", "horse"], ["furry", "sleeping", "hungry", "tame"]),
     (["bus", "car", "truck"], ["parked", "rusty", "fast", "dented"]),

@@ -5,16 +5,18 @@ from itertools import permutations
 import numpy as np
 import pytest
 import torch
-from sgp.models.detectors.matcher import with_true_relations
 from torch.testing import assert_close
-from torchvision.ops import generalized_box_iou, sigmoid_focal_loss
+from torchvision.ops import generalized_box_iou
 
+from sgp.batch import Candidates, TrueBoxes
 from sgp.data.boxes import Boxes
 from sgp.graph import Graphs, SceneGraph
-from sgp.models.detectors.overlap import generalized_iou
-from sgp.models.detectors.selection import DetectorSettings, select_boxes
-from sgp.models.detectors.set_loss import CLASS_WEIGHT, box_losses, focal_losses, hungarian_matching
+from sgp.models.detectors.selection import DEFAULTS, select_boxes
+from sgp.models.detectors.set_loss import box_losses, class_losses, hungarian_matching
+from sgp.training.detected_relations import with_true_relations
 from tests.models.made import VOCABULARY
+
+pytestmark = pytest.mark.quick
 
 
 def random_boxes(*shape):
@@ -22,22 +24,26 @@ def random_boxes(*shape):
     return torch.cat([low, low + torch.rand(*shape, 2) / 2], -1)
 
 
-def test_the_losses_equal_torchvisions():
+def test_the_losses_have_the_weights_of_owl_vit():
     torch.manual_seed(0)
     first, second, logits = random_boxes(6), random_boxes(5), 3 * torch.randn(9)
-    assert_close(generalized_iou(first[:, None], second), generalized_box_iou(first, second))
-    assert_close(focal_losses(logits), tuple(sigmoid_focal_loss(logits, torch.full((9,), t)) for t in (1.0, 0.0)))
+    l1, giou = box_losses(first[:, None], second)
+    assert_close((l1, giou), (5 * torch.cdist(first, second, p=1), 2 - 2 * generalized_box_iou(first, second)))
+    p = logits.sigmoid()
+    assert_close(class_losses(logits, torch.ones(9)), -2 * 0.25 * (1 - p) ** 2 * p.log())
+    assert_close(class_losses(logits, torch.zeros(9)), -2 * 0.75 * p**2 * (1 - p).log())
 
 
 @pytest.mark.parametrize("repeats", [1, 2])
 def test_hungarian_matching_has_the_least_loss(repeats):
     torch.manual_seed(repeats)
     logits, boxes, labels, truth = torch.randn(3, 5, 4), random_boxes(3, 5), torch.tensor([1, 0, 3]), random_boxes(3)
-    tokens, rows = hungarian_matching(logits, boxes, labels, truth, [1, 0, 2], repeats)
+    tokens, rows = hungarian_matching(Candidates(boxes, logits), TrueBoxes(truth, labels, (1, 0, 2)), repeats)
 
     def loss(tokens, rows):
-        present, absent = focal_losses(logits.flatten(0, 1)[tokens, labels[rows]])
-        return (CLASS_WEIGHT * (present - absent) + sum(box_losses(boxes.flatten(0, 1)[tokens], truth[rows]))).sum()
+        own = logits.flatten(0, 1)[tokens, labels[rows]]
+        present, absent = (class_losses(own, torch.full_like(own, target)) for target in (1, 0))
+        return (present - absent + sum(box_losses(boxes.flatten(0, 1)[tokens], truth[rows]))).sum()
 
     least = sum(
         min(loss(list(choice), owned * repeats) for choice in permutations(candidates, len(owned) * repeats))
@@ -69,5 +75,5 @@ def test_duplicates_parts_and_weak_boxes_are_dropped(per_label, expected):
     }
     boxes, scores, labels = map(torch.tensor, zip(*candidates.values(), strict=True))
     size = torch.tensor([30.0, 30.0])
-    rows, kept = select_boxes(boxes, scores, labels, size, 0.2, DetectorSettings(), per_label=per_label)
+    rows, kept = select_boxes(boxes, scores, labels, size, 0.2, DEFAULTS, per_label=per_label)
     assert rows.tolist() == expected and kept[0].tolist() == [0, 0, 20, 20]

@@ -27,7 +27,7 @@ def write_graphs(path, graphs):
     return path
 
 
-def altered(source, path, *, test=lambda graph: graph, vocabulary=None, **origin):
+def altered(source, path, /, *, test=lambda graph: graph, vocabulary=None, **origin):
     """A copy of a store, with a function applied to each test graph, or with other names, or another origin."""
     store = Store.open(source)
     splits = store.splits | {"test": Graphs.of(store.vocabulary, map(test, store.split("test")))}

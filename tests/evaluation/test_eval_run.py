@@ -12,6 +12,7 @@ import torch
 
 from sgp.data.store import Store
 from sgp.graph import UNKNOWN, Vocabulary
+from sgp.models.network import SceneGraphNet, as_baseline
 from tests.commands import ROOT, sgp
 from tests.evaluation.commands import altered, evaluate, lines, metrics, write_graphs
 
@@ -67,7 +68,7 @@ def test_scoring_the_export_gives_the_same_figures(scored, shapes, tmp_path, tas
     [
         (lambda run: (run / "best.pt").unlink(), "best.pt is missing"),
         (lambda run: (run / "best.pt").write_bytes((run / "best.pt").read_bytes()[:5000]), "best.pt is truncated"),
-        (lambda run: torch.save({"model": {}}, run / "best.pt"), "does not fit the model"),
+        (lambda run: torch.save({"model": {}}, run / "best.pt"), "does not fit the network"),
         (shutil.rmtree, "no such folder"),
     ],
 )
@@ -100,7 +101,7 @@ def test_predictions_do_not_depend_on_the_truth(gpi_run, scored, shapes, tmp_pat
     assert metrics(tmp_path)[task]["R@50"] != metrics(scored)[task]["R@50"]
 
 
-def test_val_figures_say_so_and_never_replace_test_figures(own_run, baseline_run, tmp_path, monkeypatch):
+def test_val_figures_say_so_and_never_replace_test_figures(own_run, baseline_run, scored, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "newest finished run is scored: runs/gpi" in evaluate().err
     before = metrics(own_run)
@@ -111,7 +112,8 @@ def test_val_figures_say_so_and_never_replace_test_figures(own_run, baseline_run
         assert text.count("SGCls on Shapes, val split, 12 images") == 2
         assert text.count("Graph constraint") == 4
         assert "test split" not in text
-    assert "holds test metrics" in evaluate("split=val", out=own_run, check=False).error
+    assert "keeps only its own plain test metrics" in evaluate("split=val", out=own_run, check=False).error
+    assert "holds test metrics" in evaluate("split=val", out=shutil.copytree(scored, "scored"), check=False).error
     assert metrics(own_run) == before
 
 
@@ -137,6 +139,19 @@ def test_compare_takes_a_run_or_its_evaluation(gpi_run, baseline_run, tmp_path):
         gap = ours["comparison"][task]["differences"]["R@50"]
         assert gap["difference"] == pytest.approx(ours[task]["R@50"] - theirs[task]["R@50"])
         assert gap["low"] <= gap["difference"] <= gap["high"]
+
+
+def test_a_refiner_is_compared_with_its_own_baseline(baseline_run, scored, tmp_path, monkeypatch):
+    """With the baseline's scores in half precision, as the refiner reads them."""
+    last_scores = SceneGraphNet.last_scores
+    monkeypatch.setattr(SceneGraphNet, "last_scores", lambda net, batch: as_baseline(last_scores(net, batch)))
+    evaluate(f"checkpoint={baseline_run}", out=tmp_path)
+    ours, theirs = metrics(scored), metrics(tmp_path)
+    for task in TASKS:
+        gaps = {name: gap["difference"] for name, gap in ours["comparison"][task]["differences"].items()}
+        assert any(gaps.values())
+        assert gaps == pytest.approx({name: ours[task][name] - theirs[task][name] for name in gaps})
+    assert "Minus: baseline; backbone: tiny" in (scored / "tables.md").read_text() and not theirs.get("comparison")
 
 
 def test_figures_on_another_split_are_not_compared(gpi_run, scored, tmp_path):
@@ -187,9 +202,9 @@ def test_a_run_without_pixels_cannot_label_boxes_but_takes_labelled_ones(shapes,
     assert "backbone=none" in evaluate(f"checkpoint={run}", "task=sgcls", check=False).error
     boxes = write_graphs(tmp_path / "b.jsonl", Store.open(shapes).split("test"))
     evaluate(f"checkpoint={run}")
-    evaluate(f"checkpoint={run}", "task=sgdet", f"boxes={boxes}")
+    evaluate(f"checkpoint={run}", "task=sgdet", f"boxes={boxes}", out=tmp_path / "out")
     assert "sgcls" not in metrics(run)
-    assert metrics(run)["sgdet"]["R@50"] == pytest.approx(metrics(run)["predcls"]["R@50"])
+    assert metrics(tmp_path / "out")["sgdet"]["R@50"] == pytest.approx(metrics(run)["predcls"]["R@50"])
 
 
 @pytest.mark.parametrize(

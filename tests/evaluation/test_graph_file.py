@@ -19,6 +19,7 @@ from sgp.evaluation.ranking import rank
 from sgp.graph import UNKNOWN, Graphs, SceneGraph, Task
 from tests.evaluation.cases import VOCABULARY, packed, random_output, random_truth
 
+pytestmark = pytest.mark.quick
 BOXES = np.array([[0, 0, 10, 20], [30, 5, 38.1, 9]], np.float32)
 TRUTH = Graphs.of(
     VOCABULARY,

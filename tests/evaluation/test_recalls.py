@@ -6,6 +6,8 @@ import pytest
 from sgp.evaluation.matching import MISSED
 from sgp.evaluation.recalls import Recalls, differences, intervals
 
+pytestmark = pytest.mark.quick
+
 
 def recalls(found, image=None, predicate=None):
     """By default one relation an image. `found` is [T], or [S, T] for several runs."""

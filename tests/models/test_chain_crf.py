@@ -5,6 +5,8 @@ import pytest
 
 from sgp.apps.search.chain_crf import ChainCRF, forward, marginals, viterbi
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("length", [1, 2, 5])
 def test_forward_backward_and_viterbi_equal_enumeration(length):

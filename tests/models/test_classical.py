@@ -15,6 +15,8 @@ from sgp.models.relations.plsa import em
 from sgp.models.relations.topics import LEAST
 from tests.models import made
 
+pytestmark = pytest.mark.quick
+
 
 def with_baseline(entities):
     batch = made.batch_of([made.unlabelled(made.graph(len(entities), np.random.default_rng(0)))], None)

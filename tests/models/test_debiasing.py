@@ -16,6 +16,7 @@ from sgp.models.losses import ClassCounts, Loss
 from sgp.settings import call, find_class
 from tests.models import made
 
+pytestmark = pytest.mark.quick
 COUNTS = ClassCounts(torch.ones(5), torch.tensor([1000.0, 90, 9, 1]))
 PROBABILITIES = torch.tensor([[0.4, 0.3, 0.2, 0.1]])
 

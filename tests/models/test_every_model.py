@@ -42,6 +42,7 @@ def test_renumbering_the_boxes_only_renumbers_the_output(name, seed, order, know
     assert_close(after.predicates, before.predicates[rows])
 
 
+@pytest.mark.quick
 def test_an_image_does_not_depend_on_its_batch(name):
     random = np.random.default_rng(1)
     scenes = [made.graph(count, random) for count in (4, 0, 6, 1, 2)]
@@ -66,6 +67,7 @@ def test_graphs_without_boxes_or_pairs_are_ordinary(name, counts, pixels):
         assert_close(table.exp().sum(1), table.new_ones(len(table)), atol=1e-2, rtol=0)
 
 
+@pytest.mark.quick
 def test_given_labels_are_kept(name):
     random = np.random.default_rng(3)
     scene = made.graph(6, random)
@@ -84,6 +86,7 @@ def test_a_reloaded_model_gives_the_same_output(name, tmp_path):
     assert torch.equal(before.entities, after.entities) and torch.equal(before.predicates, after.predicates)
 
 
+@pytest.mark.quick
 def test_an_untrained_context_model_is_its_baseline(name):
     if made.builds_on(name) != "baseline":
         pytest.skip("it refines nothing")
@@ -135,6 +138,7 @@ def test_it_trains_in_bf16(name):
     assert all(gradient.isfinite().all() for gradient in made.gradients(net, loss))
 
 
+@pytest.mark.quick
 def test_tde_changes_only_how_the_real_predicates_share_their_probability(name):
     net, random = net_of(name), np.random.default_rng(6)
     scenes, images = [made.unlabelled(made.graph(5, random))], made.pixels(1, random)

@@ -21,6 +21,8 @@ from sgp.training.transfer import transfer
 from tests.models import made
 from tests.models.made import LOSS, WEIGHTS, example, gradients
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("name", made.GPI_VARIANTS)
 @pytest.mark.parametrize("at_once", [1, 5], ids=["one image at a time", "padded"])

@@ -18,6 +18,8 @@ from sgp.models.layers.padding import to_packed, to_padded
 from sgp.models.losses import ClassCounts
 from tests.models import made
 
+pytestmark = pytest.mark.quick
+
 
 def graphs_of(counts, seed=0):
     random = np.random.default_rng(seed)

@@ -6,6 +6,8 @@ from scipy.stats import multivariate_normal
 
 from sgp.apps.masks import mrf
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("beta", [0, 0.3, 1.0])
 @pytest.mark.parametrize("seed", range(3))

@@ -1,7 +1,10 @@
 import numpy as np
+import pytest
 from scipy.sparse import csr_array
 
 from sgp.apps.review.noisy_or import NoisyOr
+
+pytestmark = pytest.mark.quick
 
 
 def test_probabilities_follow_the_noisy_or():

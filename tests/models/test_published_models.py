@@ -19,6 +19,7 @@ from sgp.models.relations.penet import prototype_losses
 from sgp.models.relations.vctree import spanning_trees
 from tests.models import made
 
+pytestmark = pytest.mark.quick
 WITH_LABEL_CONTEXT = ["imp", "graph_rcnn", "motifs", "transformer", "vctree"]
 
 
