@@ -20,9 +20,9 @@ hydra:
       The detector's settings, such as detector.max_boxes=20, are fixed in the file.
 
       Inputs:    image_size [2], the image's width and height (int64)
-                 pixels [S, S, 3], the RGB image resized to a square by Pillow's bilinear filter (uint8)
+                 pixels [H, W, 3], the RGB image resized onto the canvas by Pillow's bilinear filter (uint8)
       Outputs:   boxes [N, 4], labels [N], label_scores [N]
                  relations [T, 3] (subject, object, predicate), relation_scores [T], triple_scores [T], best first
-      Metadata:  labels, predicates and preprocessing (with S), each as JSON
+      Metadata:  labels, predicates and preprocessing (with the canvas), each as JSON
 
       Add `--cfg job` to a command to see every key and its value.

@@ -21,9 +21,9 @@ rows:
   - transformer trainer.weight_decay=2
   - vctree trainer.weight_decay=2
   - penet
-  - gpi_no_attention model.width=128
-  - gpi_neighbor_attention model.width=128
-  - gpi_linguistic model.width=128
+  - gpi_no_attention
+  - gpi_neighbor_attention
+  - gpi_linguistic
   - gpi_plus
 seeds: [0, 1, 2]
 metrics: [R@50, mR@50, ng-R@50]
