@@ -9,6 +9,7 @@ import sys
 import sysconfig
 import textwrap
 from collections.abc import Iterator
+from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
 from symtable import SymbolTable, symtable
@@ -29,7 +30,8 @@ def identity(*parts: Any) -> str:
     - settings: JSON values and dataclasses;
     - data: arrays, and a `Path`, which stands for the bytes of its file, or of all the files in its folder;
     - weights: tensors, as in a `state_dict()`;
-    - code: a class or a function of the user's stands for its source. One of sgp's stands for its name.
+    - code: a class or a function stands for its source, so that editing a model in a checkout counts too. One of
+      torch's stands for its name.
     """
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=_content).encode()).hexdigest()[:16]
 
@@ -40,7 +42,11 @@ def is_users(code: Code) -> bool:
 
 def _content(part: Any) -> Any:
     if isinstance(part, Code):
-        return sorted(_sources(part, part.__module__.partition(".")[0], set())) if is_users(part) else part.__name__
+        return (
+            sorted(_sources(part, part.__module__.partition(".")[0], set()))
+            if is_users(part)
+            else _library_sources(part)
+        )
     if dataclasses.is_dataclass(part):
         return {field.name: getattr(part, field.name) for field in dataclasses.fields(part) if field.compare}
     if isinstance(part, Path):
@@ -51,6 +57,11 @@ def _content(part: Any) -> Any:
     if array.dtype.hasobject:
         raise TypeError(f"a {type(part).__name__} has no identity")
     return array.shape, hashlib.sha256(array.ravel().view(np.uint8).data).hexdigest()
+
+
+@cache
+def _library_sources(code: Code) -> list[str]:
+    return [code.__name__, *sorted(_sources(code, "sgp", set()))]
 
 
 def _sources(code: Code, package: str, seen: set[object]) -> Iterator[str]:
@@ -95,10 +106,19 @@ def _definition(module: ModuleType, name: str, package: str, seen: set[object]) 
 
 
 def _statements(code: Code | ModuleType) -> list[ast.stmt]:
+    if isinstance(code, type):  # inspect would parse the whole module anew for each class
+        of_module = _statements(sys.modules[code.__module__])
+        if found := [each for each in of_module if isinstance(each, ast.ClassDef) and each.name == code.__qualname__]:
+            return found
     try:
-        return ast.parse(textwrap.dedent(inspect.getsource(code))).body
+        return _parsed(inspect.getsource(code))
     except (OSError, TypeError, SyntaxError):  # defined at a prompt
         return []
+
+
+@cache
+def _parsed(source: str) -> list[ast.stmt]:
+    return ast.parse(textwrap.dedent(source)).body
 
 
 def _assigned(statement: ast.stmt) -> list[str]:
@@ -125,6 +145,8 @@ def _place(node: ast.AST, module: ModuleType, names: set[str]) -> tuple[ModuleTy
 
 
 def _is_own(module: ModuleType, package: str) -> bool:
-    """As against sgp and the installed libraries. The user's package may be installed too."""
+    """For the user's code, all but sgp and the installed libraries. For sgp's, the models and the transforms."""
+    if package == "sgp":
+        return module.__name__.startswith(("sgp.models.", "sgp.data.transforms"))
     top, file = module.__name__.partition(".")[0], getattr(module, "__file__", None)
     return top == package or (top != "sgp" and file is not None and not file.startswith(LIBRARIES))

@@ -2,14 +2,16 @@
 
 import importlib
 import inspect
+import reprlib
 import sys
 from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_type_hints
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
-from sgp.errors import SgpError
+from sgp.errors import SgpError, first_few
 
 T = TypeVar("T")
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -18,15 +20,36 @@ Debias = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
+_adapter = cache(TypeAdapter)
+
+
 def typed(kind: Any, value: Any, key: str) -> Any:
     """`value` as a `kind`, such as a dataclass, an enum or `Path | None`. `key` names it in the error."""
+    return validated(kind, value, key, ".{}")
+
+
+def validated(kind: Any, value: Any, where: str, step: str = "[{!r}]") -> Any:
+    """The error has the place of the first fault, with a `step` for each part, what is there, and what should be."""
     try:
-        return TypeAdapter(kind).validate_python(value)
+        return _adapter(kind).validate_python(value)
     except ValidationError as error:
-        first = error.errors()[0]
-        name = ".".join(str(part) for part in (key, *first["loc"]) if part != "")
-        given = "" if first["type"] == "missing" else f"={first['input']}"
-        raise SgpError(f"{name}{given}: {first['msg']}") from error
+        first = error.errors(include_url=False)[0]
+    for part in first["loc"]:  # its last parts may name a missing key, or one of several allowed types
+        if part not in (value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()):
+            break
+        where, value = where + step.format(part) if where else str(part), value[part]
+    if first["type"] == "missing" and isinstance(value, dict):
+        raise SgpError(f"{where} has no {first['loc'][-1]!r}; its keys are: {first_few(value, 12) or 'none'}")
+    if first["type"] in ("missing", "too_long"):
+        amount = "few" if first["type"] == "missing" else "many"
+        raise SgpError(f"{where} is {reprlib.repr(value)}, which has too {amount} values")
+    shown, should = (
+        "null" if first["input"] is None else reprlib.repr(first["input"]),
+        first["msg"].partition("should "),
+    )
+    if should[2]:
+        raise SgpError(f"{where} is {shown}, but it should {should[2]}")
+    raise SgpError(f"{where}: {first['msg'].removeprefix('Value error, ')}")
 
 
 def find_class(target: str, base: type[T], key: str) -> type[T]:

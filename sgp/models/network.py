@@ -79,7 +79,8 @@ class SceneGraphNet(nn.Module):
 
     def loss(self, batch: Batch, targets: Targets) -> dict[str, Tensor]:
         """The terms of every stage that is trained, or that reads one that is."""
-        batch, terms = self.with_maps(batch), dict[str, Tensor]()
+        batch = self.with_maps(batch)
+        terms: dict[str, Tensor] = {}
         if self.detector and self.learns("detector"):
             assert targets.boxes is not None
             terms |= self.detector.loss(batch.maps, targets.boxes)

@@ -13,8 +13,10 @@ import torch
 from torch.testing import assert_close
 
 from sgp.identity import identity
+from sgp.models.poolers import Pooler
 from sgp.models.relations.baseline import Baseline
 from sgp.models.relations.crf import CRF
+from sgp.settings import find_class
 from tests.commands import SMALL, sgp
 from tests.training.run_files import metrics_of, weights_of
 
@@ -108,6 +110,19 @@ def edit(tmp_path, monkeypatch):
 def test_a_class_counts_with_all_that_it_uses_and_nothing_else(edit, old, new, counts):
     before = identity(edit())
     assert (identity(edit(old, new)) != before) == counts
+
+
+@pytest.mark.quick
+def test_a_stage_that_is_edited_in_a_checkout_gets_another_identity(tmp_path, monkeypatch):
+    monkeypatch.setattr("sgp.models.__path__", [*sys.modules["sgp.models"].__path__, str(tmp_path)])
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    identities = []
+    for body in "width = 1", "width = 1  # a comment", "width = 20":
+        (tmp_path / "mine.py").write_text(f"from sgp.models.poolers import Pooler\nclass Mine(Pooler):\n    {body}\n")
+        importlib.invalidate_caches()
+        identities.append(identity(find_class("sgp.models.mine.Mine", Pooler, "pooler")))
+        del sys.modules["sgp.models.mine"]
+    assert identities[0] == identities[1] != identities[2]
 
 
 @dataclass

@@ -1,20 +1,19 @@
 """Checking the records of a JSON file, so that a fault is named by its place."""
 
 import codecs
-import reprlib
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import ijson
-from pydantic import AfterValidator, Field, GetPydanticSchema, TypeAdapter, ValidationError
+from pydantic import AfterValidator, Field, GetPydanticSchema
 
-from sgp.errors import SgpError, first_few
+from sgp.errors import SgpError
 from sgp.files import read_json
 from sgp.progress import tqdm
+from sgp.settings import validated
 
 T = TypeVar("T")
 
@@ -40,14 +39,9 @@ Position = Annotated[int, Field(gt=-(2**31), lt=2**31)]  # in a list; one that i
 
 Box = tuple[Coordinate, Coordinate, Coordinate, Coordinate]
 
-_adapter = cache(TypeAdapter)
-
 
 def checked(kind: type[T], value: Any, where: str) -> T:
-    try:
-        return _adapter(kind).validate_python(value)  # type: ignore[arg-type]
-    except ValidationError as error:
-        raise SgpError(where + _fault(error, value)) from error
+    return validated(kind, value, where)
 
 
 def read_checked(kind: type[T], path: Path) -> T:
@@ -83,21 +77,3 @@ def _streaming(path: Path, opening: bytes) -> Iterator[Any]:
                 yield counted
         except (ijson.JSONError, UnicodeError) as error:
             raise SgpError(f"{path} is not valid JSON: {str(error).splitlines()[0]}") from error
-
-
-def _fault(error: ValidationError, value: Any) -> str:
-    """The place of the first fault in `value`, what is there, and what should be."""
-    first, place = error.errors(include_url=False)[0], ""
-    for part in first["loc"]:  # its last parts may name a missing key, or one of several allowed types
-        if part not in (value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()):
-            break
-        place, value = f"{place}[{part!r}]", value[part]
-    if first["type"] == "missing" and isinstance(value, dict):
-        return f"{place} has no {first['loc'][-1]!r}; its keys are: {first_few(value, 12) or 'none'}"
-    if first["type"] in ("missing", "too_long"):
-        amount = "few" if first["type"] == "missing" else "many"
-        return f"{place} is {reprlib.repr(value)}, which has too {amount} values"
-    if first["type"] == "value_error":
-        return f"{place}: {first['ctx']['error']}"
-    shown = "null" if first["input"] is None else reprlib.repr(first["input"])
-    return f"{place} is {shown}, but it should {first['msg'].partition('should ')[2] or first['msg']}"
