@@ -25,11 +25,11 @@ _adapter = cache(TypeAdapter)
 
 def typed(kind: Any, value: Any, key: str) -> Any:
     """`value` as a `kind`, such as a dataclass, an enum or `Path | None`. `key` names it in the error."""
-    return validated(kind, value, key, ".{}")
+    return validated(kind, value, key, is_key=True)
 
 
-def validated(kind: Any, value: Any, where: str, step: str = "[{!r}]") -> Any:
-    """The error has the place of the first fault, with a `step` for each part, what is there, and what should be."""
+def validated(kind: Any, value: Any, where: str, *, is_key: bool = False) -> Any:
+    """The error has the first fault's place, in a file or among the keys; what is there; and what should be."""
     try:
         return _adapter(kind).validate_python(value)
     except ValidationError as error:
@@ -37,19 +37,16 @@ def validated(kind: Any, value: Any, where: str, step: str = "[{!r}]") -> Any:
     for part in first["loc"]:  # its last parts may name a missing key, or one of several allowed types
         if part not in (value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()):
             break
-        where, value = where + step.format(part) if where else str(part), value[part]
+        where, value = f"{where}{'.' * bool(where)}{part}" if is_key else f"{where}[{part!r}]", value[part]
     if first["type"] == "missing" and isinstance(value, dict):
         raise SgpError(f"{where} has no {first['loc'][-1]!r}; its keys are: {first_few(value, 12) or 'none'}")
     if first["type"] in ("missing", "too_long"):
         amount = "few" if first["type"] == "missing" else "many"
         raise SgpError(f"{where} is {reprlib.repr(value)}, which has too {amount} values")
-    shown, should = (
-        "null" if first["input"] is None else reprlib.repr(first["input"]),
-        first["msg"].partition("should "),
-    )
-    if should[2]:
-        raise SgpError(f"{where} is {shown}, but it should {should[2]}")
-    raise SgpError(f"{where}: {first['msg'].removeprefix('Value error, ')}")
+    if not (should := first["msg"].partition("should ")[2]):
+        raise SgpError(f"{where}: {first['msg'].removeprefix('Value error, ')}")
+    shown = "null" if first["input"] is None else first["input"] if is_key else reprlib.repr(first["input"])
+    raise SgpError(f"{where}={shown}: it should {should}" if is_key else f"{where} is {shown}, but it should {should}")
 
 
 def find_class(target: str, base: type[T], key: str) -> type[T]:

@@ -210,8 +210,8 @@ def test_a_run_without_pixels_cannot_label_boxes_but_takes_labelled_ones(shapes,
 @pytest.mark.parametrize(
     ("overrides", "cause"),
     [
-        (["task=sgen"], "task=sgen: Input should be 'predcls', 'sgcls' or 'sgdet'"),
-        (["split=dev"], "split=dev: Input should be 'train', 'val' or 'test'"),
+        (["task=sgen"], "task=sgen: it should be 'predcls', 'sgcls' or 'sgdet'"),
+        (["split=dev"], "split=dev: it should be 'train', 'val' or 'test'"),
         (["debias=nan"], "debias=nan"),
         (["task=sgdet", "boxes=nowhere.jsonl"], "boxes=nowhere.jsonl is not a file"),
         ([f"boxes={ROOT / 'README.md'}"], "boxes= needs task=sgdet"),
