@@ -21,6 +21,16 @@ pytestmark = pytest.mark.usefixtures("short_reports")
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python|yaml)(?: title=(\S+))?\n(.*?)^```", re.DOTALL | re.MULTILINE)
+RESULTS = {
+    "preprocess": "*.h5",
+    "train": "run.json",
+    "eval": "metrics.json",
+    "reproduce": "table.json",
+    "predict": "graphs.jsonl",
+    "export": "*",
+    "review": "*.csv",
+    "search": "*.csv",
+}
 
 
 def run_small(line):
@@ -29,12 +39,26 @@ def run_small(line):
     if command == "preprocess":
         overrides += ["data.train=30", "data.val=6", "data.test=6"]
     if command in ("train", "reproduce"):
-        overrides += ["trainer.epochs=1"]
+        overrides += ["trainer.epochs=1", *["trainer.sized_for=500"] * ("resume=true" not in overrides)]
     if command == "reproduce":
         overrides += ["report=false"]
     if command != "preprocess":
         overrides += ["logger=none"]
     return sgp(command, *overrides)
+
+
+def check_command(line):
+    """It writes its result, and prints what the page says that it does."""
+    command, before = line.split()[1], {path: path.stat().st_mtime_ns for path in Path().rglob("*")}
+    printed = run_small(line).out
+    written = [path for path in Path().rglob(RESULTS[command]) if before.get(path) != path.stat().st_mtime_ns]
+    assert written and all(path.stat().st_size for path in written), line
+    if command == "train":
+        assert all(json.loads(path.read_text())["finished"] for path in written), line
+    if command in ("eval", "reproduce"):
+        assert re.search(r"R@\d+.*\d\.\d", printed, re.DOTALL), line
+    if command == "reproduce":
+        assert "Training" not in run_small(line).err
 
 
 @pytest.fixture
@@ -61,9 +85,7 @@ def test_a_page_runs(page, folder):
             exec(code, {})
         elif language == "sh":
             for line in code.splitlines():
-                run_small(line)
-                if line.startswith("sgp reproduce"):
-                    assert "Training" not in run_small(line).err
+                check_command(line)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

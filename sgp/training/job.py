@@ -276,10 +276,14 @@ def _claim(job: Job, runtime: Runtime) -> Iterator[None]:
 
 def check(job: Job, runtime: Runtime) -> None:
     """Refuse what can be refused before any work."""
-    job.store.split("train"), job.store.split("val")
+    store = job.store
+    for split in ("train", "val"):
+        store.split(split)
+        if job.record.network.backbone and store.images and store.images.exists():  # without the folder, caches serve
+            store.image_paths(split)
     for phase, recipe in zip(job.record.phases, job.recipes, strict=True):
         settings = recipe.trainer
-        check_monitor(settings.monitor, job.record.network.up_to(phase.last).tasks, job.store.origin.source)
+        check_monitor(settings.monitor, job.record.network.up_to(phase.last).tasks, store.origin.source)
         if settings.cuda_graphs and (runtime.device.type != "cuda" or runtime.processes > 1):
             raise SgpError("trainer.cuda_graphs=true needs one process on one GPU")
         if settings.padded and (recipe.transform or {"backbone", "pyramid", "detector"} & set(phase.trains)):

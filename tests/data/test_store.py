@@ -14,15 +14,14 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from sgp.data.boxes import Boxes
+from sgp.data.examples import Canvas, ImageFormat
 from sgp.data.loader import ImageFiles, Loader
 from sgp.data.sampling import BatchIndices
 from sgp.data.store import FORMAT_VERSION, Origin, Store
 from sgp.errors import SgpError
 from sgp.graph import Task
-from sgp.models.backbones.backbone import Backbone
 from tests.commands import sgp
 from tests.data.sources import STORE, content, edited, preprocess, write_coco
-from tests.models.made import TINY
 
 RELEASED = Path(__file__).with_name("released")
 KILLED_BEFORE_THE_RENAME = "import os; os.fsync = lambda file: os.kill(os.getpid(), 9)"
@@ -118,10 +117,10 @@ def test_the_fingerprint_follows_the_content_and_not_the_place():
 
 
 def examples(store, images, workers=0):
-    files = ImageFiles(store.image_paths("train"), False, Backbone(TINY).preprocess)
-    loader = Loader(Boxes(store.split("train")), workers=workers, files=files)
+    files, image_format = ImageFiles(store.image_paths("train"), False), ImageFormat(Canvas(32, 32, False))
+    loader = Loader(Boxes(store.split("train")), workers=workers, image_format=image_format, files=files)
     return [
-        [batch.pixels, batch.boxes, targets.labels, targets.predicates]
+        [batch.images.pixels, batch.boxes, targets.labels, targets.predicates]
         for batch, targets in loader.examples(BatchIndices.of(np.array([image]), Task.SGCLS) for image in images)
     ]
 

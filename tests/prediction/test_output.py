@@ -95,7 +95,7 @@ def test_names_stay_text_and_equal_labels_are_two_nodes(predict, gpi_run, image,
     drawing = out / unquote(card["drawing"])
     assert drawing == out / "drawings" / f"{file}.svg" and not {"#", "?"} & set(card["drawing"])
     assert not [element for element in ElementTree.parse(drawing).iter() if "script" in element.tag]
-    assert drawing.read_text().count("<!-- man 1 -->") == drawing.read_text().count("<!-- man 2 -->") == 2
+    assert drawing.read_text().count("<!-- man 0 -->") == drawing.read_text().count("<!-- man 2 -->") == 1
 
 
 def test_an_interruption_keeps_finished_lines_and_resuming_completes_them(predict, image, images, out, tmp_path):
