@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from sgp.api.config import compose
-from sgp.apps.review.findings import doubt, pair_probabilities, relation_probabilities
+from sgp.apps.review.relation_checks import doubt, pair_probabilities
+from sgp.batch import pair_position
 from sgp.data.store import Store
 from sgp.runs.run import Run
 from sgp.runs.runtime import Runtime
@@ -30,8 +31,9 @@ def measure(store: Store, run: Run, splits: tuple[str, ...] = ("val", "test"), r
         columns = []
         for image, p in pair_probabilities(SplitInputs(net, store, split, runtime)):
             graph = store.split(split)[image]
-            relations = graph.relations[graph.relations[:, 0] != graph.relations[:, 1]]
-            columns.append(relation_probabilities(relations, len(graph.boxes), p))
+            s, o, predicate = graph.relations[graph.relations[:, 0] != graph.relations[:, 1]].T
+            pairs = (pair_position(*ends, np.array(len(graph.boxes))) for ends in ((s, o), (o, s)))
+            columns.append([p[pair, predicate] for pair in pairs])
         found[split] = np.hstack(columns)
     found[" and ".join(splits)] = np.hstack(list(found.values()))
     for split, p in found.items():

@@ -30,6 +30,6 @@ hydra:
         graphs               the run_dir of `sgp predict`, or a file in the graph format
         top=20               matches to give, the best first; null gives all
         min_score=0          the least score of each triple in a match: subject x predicate x object probability
-        run_dir=DIR          also write search.csv, and search.html with the images
+        run_dir=DIR          also write search.csv with every match, and search.html with the top images
         images=FILE_OR_DIR   where the images are, if they have moved
         sentences.captions=  a copy of FACTUAL's train.csv; else the first sentence downloads it (3.6 MB)

@@ -68,7 +68,9 @@ class OutputFolder:
 
     def publish(self, scratch: Path, stale: Iterable[str] = ()) -> None:
         """Move in the files of `scratch`, and delete those of `stale` that sgp wrote."""
-        new = {file.name: [_checksum(file)] for file in sorted(scratch.iterdir())}
+        files = [file for file in sorted(scratch.rglob("*")) if file.is_file()]
+        new, stale = {file.relative_to(scratch).as_posix(): [_checksum(file)] for file in files}, list(stale)
+        self._check_links({name.partition("/")[0] for name in (*new, *stale) if "/" in name})
         self.check(new)
         old, stale = self._checksums(), [name for name in stale if name not in new and self.wrote(name)]
         # Both versions are listed during the move, so that a kill leaves no file of sgp's unaccounted for.
@@ -76,6 +78,8 @@ class OutputFolder:
         for name in stale:
             (self.path / name).unlink()
         for name in new:
+            with writing(self.path / name, ADVICE):
+                (self.path / name).parent.mkdir(exist_ok=True)
             (scratch / name).replace(self.path / name)
         write_json(self.path / self.manifest, {name: old[name] for name in old if name not in stale} | new)
 

@@ -8,6 +8,7 @@ import pytest
 import sgp
 from sgp.apps.review import object_discovery
 from sgp.apps.review.findings import GROUPINGS
+from sgp.apps.review.relation_checks import CHANGE, REMOVE, SWAP, alternatives, likely_mistakes
 from sgp.data.store import Origin, Store, write_store
 from sgp.graph import Graphs, SceneGraph, Vocabulary
 from tests import commands
@@ -38,22 +39,41 @@ def flawed(tmp_path_factory):
 def test_each_planted_flaw_is_the_first_of_its_check(flawed, tmp_path):
     run = sgp.train("model=frequency", "backbone=none", "logger=none", data={"store": flawed}, run_dir=tmp_path / "run")
     before = flawed.read_bytes()
-    out = commands.sgp("review", f"checkpoint={run.path}", "top=1", f"run_dir={tmp_path}").out
+    out = commands.sgp("review", f"checkpoint={run.path}", f"run_dir={tmp_path}").out
     rows = list(csv.DictReader((tmp_path / "review.csv").read_text().splitlines()))
     assert [(row["check"], row["split"], row["image_id"], row["finding"], row["entities"]) for row in rows] == [
         ("doubtful_relation", "test", "1", "<b>hat wear man", "[1, 0]"),
         ("missing_relation", "test", "2", "boat on =sea", "[0, 1]"),
         ("missing_label", "test", "3", "'=sea", "[]"),
     ]
+    assert [row["action"] for row in rows[:2]] == ["Swap its ends: man wear <b>hat", "Add it"]
     assert rows[2]["note"] == "suggested by boat" and "the store has no images" in out
     page = (tmp_path / "review.html").read_text()
     assert "&lt;b&gt;hat wear man" in page and "<b>hat" not in page
     assert flawed.read_bytes() == before
 
 
+def test_a_relations_alternatives_leave_out_what_is_annotated():
+    p = np.array([[0.5, 0.1, 0.4], [0.2, 0.7, 0.1]])  # for the pairs (0, 1) and (1, 0)
+    rows, found = alternatives(graphs(([0, 1], [[0, 1, 1], [0, 1, 1], [1, 1, 2]]))[0], p)
+    assert (rows.tolist(), found.tolist()) == ([[0, 1, 1, 2]], [[0.1, 0.7, 0.4, 0.1]])
+    assert alternatives(graphs(([0, 1], [[0, 1, 1], [1, 0, 1], [0, 1, 2]]))[0], p)[1][0, 1:3].tolist() == [0, 0]
+
+
+def test_only_likely_mistakes_are_listed_and_a_symmetric_predicate_is_not_swapped():
+    right, unsure = [0.9, 0, 0, 0], [0.2, 0.3, 0.3, 0.1]  # as given, swapped, changed, removed
+    swap, change, remove = [0.01, 0.9, 0.6, 0], [0.01, 0, 0.9, 0], [0.01, 0, 0, 0.9]
+    directed, symmetric = (
+        [swap, change, remove, unsure, *[right] * 10],
+        [[0.01, 0.9, 0, 0], [0.3, 0.4, 0, 0], right, right],
+    )
+    rows, actions = likely_mistakes(np.repeat([1, 2], [14, 4]), np.array(directed + symmetric))
+    assert (rows.tolist(), actions.tolist()) == ([0, 1, 2], [SWAP, CHANGE, REMOVE])
+
+
 def test_without_a_run_the_relations_are_left_out(flawed, tmp_path):
-    review = sgp.review(data={"store": flawed}, split="val", run_dir=tmp_path)
-    assert {(each.check, each.split) for each in review.findings} == {("missing_label", "val")}
+    review = sgp.review(data={"store": flawed}, split="test", run_dir=tmp_path)
+    assert {(each.check, each.split) for each in review.findings} == {("missing_label", "test")}
     assert "needs checkpoint=RUN" in review.page.read_text()
 
 

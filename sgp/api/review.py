@@ -9,8 +9,9 @@ from pydantic import PositiveInt
 
 from sgp.api.config import Config, compose
 from sgp.api.shared import import_modules, open_store, store_of
-from sgp.apps.review.findings import DiscoverySettings, Finding, missing_labels, relation_findings, unannotated_objects
-from sgp.apps.review.writer import CSV, PAGE, write_review
+from sgp.apps.review.findings import DiscoverySettings, Finding, missing_labels, unannotated_objects
+from sgp.apps.review.relation_checks import relation_findings
+from sgp.apps.review.writer import write_review
 from sgp.data.store import Store
 from sgp.errors import SgpError
 from sgp.models.backbones.backbone_settings import backbone_settings
@@ -53,10 +54,10 @@ def review(config: Config) -> Review:
     run = Run.open(settings.checkpoint) if settings.checkpoint else None
     store = store_of(run, config["data"]) if run else open_store(config["data"])
     folder = settings.run_dir or new_run_path("review")
-    with Listing.claim(folder, CSV, PAGE) as listing:
+    with Listing.claim(folder, "review") as listing:
         findings, skipped = _find(store, run, config.get("backbone"), settings, runtime)
         write_review(listing, store, findings, skipped)
-    return Review(folder / PAGE, folder / CSV, findings, skipped)
+    return Review(folder / "review.html", folder / "review.csv", findings, skipped)
 
 
 def _find(

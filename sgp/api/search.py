@@ -34,12 +34,15 @@ def search(config: Config) -> SearchResults:
         raise SgpError(f"there is no {path}: graphs= takes the run_dir of `sgp predict`, or a file in the graph format")
     index = GraphIndex.open(path)
     reading = read_query(settings.query, index, settings.sentences)
-    matches, total = best_matches(index, reading.pattern, settings.min_score, settings.top)
-    results = SearchResults(settings.query, str(reading.pattern), reading.notes, matches, total, len(index.offsets))
+    matches, total = best_matches(
+        index, reading.pattern, settings.min_score, None if settings.run_dir else settings.top
+    )
+    best = matches[: settings.top]
+    results = SearchResults(settings.query, str(reading.pattern), reading.notes, best, total, len(index.offsets))
     if settings.run_dir:
         from sgp.apps.search.writer import write_results  # slow to import
 
-        write_results(results, settings.run_dir, settings.images or _predicted_images(path.parent))
+        write_results(results, matches, settings.run_dir, settings.images or _predicted_images(path.parent))
     return results
 
 

@@ -139,6 +139,15 @@ def test_a_pattern_does_not_import_torch(graphs):
     assert "two.jpg" in subprocess.run(command, check=True, capture_output=True, text=True, cwd=commands.ROOT).stdout
 
 
+def test_the_table_has_the_matches_past_top_and_old_images_are_removed(tmp_path):
+    Image.new("RGB", (60, 40)).save(tmp_path / "a.png")
+    (tmp_path / "graphs.jsonl").write_text(line("a.png", ["cat"], []) * 3)
+    for top in (2, 1):
+        assert len(sgp.search(tmp_path, "cat", top=top, images=tmp_path, run_dir=tmp_path)) == top
+        assert len(list((tmp_path / "search-images").iterdir())) == top
+        assert len((tmp_path / "search.csv").read_text().splitlines()) == 1 + 3
+
+
 def test_only_a_searchs_own_output_is_replaced(graphs):
     for _ in range(2):
         sgp.search(graphs, "bike", run_dir=graphs)

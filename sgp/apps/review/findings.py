@@ -12,18 +12,17 @@ from scipy.sparse import vstack
 
 from sgp.apps.review import object_discovery
 from sgp.apps.review.noisy_or import NoisyOr
-from sgp.batch import Batch, image_sizes_of, pair_position
+from sgp.batch import Batch, image_sizes_of
 from sgp.data.store import Store
-from sgp.graph import Floats, Ints, SceneGraph, Task
+from sgp.graph import Floats, Task
 from sgp.models.counts import label_counts
 from sgp.models.network import SceneGraphNet
 from sgp.runs.runtime import Runtime
 from sgp.runs.scoring import map_batches
-from sgp.runs.split_inputs import SplitInputs, check_vocabulary
+from sgp.runs.split_inputs import SplitInputs
 
-BATCH_SIZE = 32
+LIKELY = 0.4  # the least probability of an addition; under a half, since what annotators skip lowers it
 LABEL_BLOCK = 4096  # images whose suggestions are computed at once
-NEGLIGIBLE = 1e-3  # added to a relation's probability, so that rare predicates do not lead the doubtful ones
 MIN_KIND_IMAGES = 3  # a kind of object that fewer images have is not shown
 GROUPINGS = {"plsa": object_discovery.by_plsa, "kmeans": object_discovery.by_kmeans}
 
@@ -40,6 +39,7 @@ class Finding:
     note: str = ""
     entities: tuple[int, ...] = ()  # among the image's annotated boxes
     boxes: Sequence[Sequence[float]] = ()
+    action: str = ""  # the one change to make
 
 
 def missing_labels(store: Store, splits: Sequence[str], top: int) -> list[Finding]:
@@ -51,90 +51,16 @@ def missing_labels(store: Store, splits: Sequence[str], top: int) -> list[Findin
         for start in range(0, len(store.split(split)), LABEL_BLOCK):
             block = present[split][start : start + LABEL_BLOCK]
             p = network.probabilities(block) * (1 - block.toarray())
-            yield from ((float(row.max()), split, start + i, int(row.argmax())) for i, row in enumerate(p) if row.any())
+            for row in np.flatnonzero(p.max(1) >= LIKELY).tolist():
+                yield float(p[row].max()), split, start + row, int(p[row].argmax())
 
     findings = []
     for score, split, image, label in nlargest(top, chain.from_iterable(map(candidates, splits))):
         causes = network.causes(np.unique(store.split(split)[image].labels), label)[:3]
         note = f"suggested by {', '.join(names[cause] for cause in causes)}" if len(causes) else "the image has no box"
-        findings.append(Finding("missing_label", split, image, names[label], score, note))
+        action = f"Add its box, if it is there ({score:.0%} likely)"
+        findings.append(Finding("missing_label", split, image, names[label], score, note, action=action))
     return findings
-
-
-def pair_probabilities(inputs: SplitInputs) -> Iterator[tuple[int, Floats]]:
-    """Each image's index with P(predicate | pair) as [P, R], given its annotated boxes and labels."""
-
-    def probabilities(batch: Batch) -> Floats:
-        return inputs.net(batch)[1].predicates.exp().cpu().numpy()
-
-    check_vocabulary(inputs.net.vocabulary, inputs.store)
-    loader = inputs.loader()
-    for images, p in map_batches(probabilities, loader, Task.PREDCLS, inputs.runtime, BATCH_SIZE, title="review"):
-        counts = loader.box_counts[images]
-        yield from zip(images.tolist(), np.split(p, np.cumsum(counts * (counts - 1))[:-1]), strict=True)
-
-
-def relation_probabilities(relations: Ints, boxes: int, p: Floats) -> tuple[Floats, Floats]:
-    """[T] twice: the probability of each annotated relation, and of the same with its ends swapped.
-
-    A model has no pair for a relation from a box to itself; both are 0 there.
-    """
-    s, o, predicate = relations.T
-    found = np.zeros((2, len(relations)))
-    for row, ends in zip(found, ((s, o), (o, s)), strict=True):
-        row[s != o] = p[pair_position(*ends, np.array(boxes))[s != o], predicate[s != o]]
-    return found[0], found[1]
-
-
-def doubt(as_given: Floats, swapped: Floats) -> Floats:
-    """From 0 to 1: the swapped form's share of the two probabilities. It is a half where both are negligible."""
-    return (swapped + NEGLIGIBLE) / (as_given + swapped + 2 * NEGLIGIBLE)
-
-
-def relation_findings(
-    store: Store, splits: Sequence[str], net: SceneGraphNet, runtime: Runtime, top: int
-) -> list[Finding]:
-    """The `top` annotated relations that the model doubts most, and the `top` that it is surest are missing."""
-    doubtful: list[Finding] = []
-    missing: list[Finding] = []
-    for split in splits:
-        for image, p in pair_probabilities(SplitInputs(net, store, split, runtime)):
-            graph = store.split(split)[image]
-            doubtful = _best([*doubtful, *_doubtful(graph, p, split, image)], top)
-            missing = _best([*missing, *_missing(graph, p, split, image)], top)
-    return doubtful + missing
-
-
-def _best(findings: list[Finding], top: int) -> list[Finding]:
-    return sorted(findings, key=lambda finding: -finding.score)[:top]
-
-
-def _doubtful(graph: SceneGraph, p: Floats, split: str, image: int) -> Iterator[Finding]:
-    relations = np.unique(graph.relations, axis=0)
-    as_given, swapped = relation_probabilities(relations, len(graph.boxes), p)
-    for relation, a, b, score in zip(relations.tolist(), as_given, swapped, doubt(as_given, swapped), strict=True):
-        if relation[0] != relation[1]:
-            note = f"probability {a:.2g}; with its ends swapped, {b:.2g}"
-            yield _relation("doubtful_relation", graph, relation, split, image, score, note)
-
-
-def _missing(graph: SceneGraph, p: Floats, split: str, image: int) -> Iterator[Finding]:
-    """The image's best relation between two boxes that no annotation joins, in either direction."""
-    related = np.eye(len(graph.boxes), dtype=bool)
-    pairs = np.argwhere(~related)
-    related[graph.relations[:, 0], graph.relations[:, 1]] = True
-    p = p[:, 1:] * ~(related | related.T)[pairs[:, 0], pairs[:, 1], None]
-    if p.any():
-        pair, predicate = np.unravel_index(p.argmax(), p.shape)
-        yield _relation("missing_relation", graph, [*pairs[pair].tolist(), int(predicate) + 1], split, image, p.max())
-
-
-def _relation(
-    check: Check, graph: SceneGraph, relation: list[int], split: str, image: int, score: float, note: str = ""
-) -> Finding:
-    (s, o, predicate), names = relation, graph.vocabulary
-    text = f"{names.labels[graph.labels[s]]} {names.predicates[predicate]} {names.labels[graph.labels[o]]}"
-    return Finding(check, split, image, text, float(score), note, (s, o), graph.boxes[[s, o]].tolist())
 
 
 def feature_maps(inputs: SplitInputs, limit: int) -> Iterator[tuple[Floats, Floats]]:

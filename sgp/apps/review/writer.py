@@ -10,10 +10,9 @@ import numpy as np
 from sgp.apps.review.findings import Finding
 from sgp.data.store import Store
 from sgp.progress import tqdm
-from sgp.reporting.listing import COLOURS, Listing, thumbnail
+from sgp.reporting.listing import Listing
 
-CSV, PAGE = "review.csv", "review.html"
-HEADER = ("check", "split", "image_id", "file", "finding", "score", "note", "entities", "boxes")
+HEADER = ("check", "split", "image_id", "file", "finding", "score", "note", "entities", "boxes", "action")
 
 
 def write_review(listing: Listing, store: Store, findings: Sequence[Finding], skipped: Mapping[str, str]) -> None:
@@ -24,13 +23,17 @@ def write_review(listing: Listing, store: Store, findings: Sequence[Finding], sk
         graph = store.split(finding.split)[finding.image]
         where = json.dumps(finding.entities), json.dumps(np.round(finding.boxes, 1).tolist())
         what = finding.text, round(finding.score, 6), finding.note
-        rows.append((finding.check, finding.split, graph.image_id, graph.file, *what, *where))
-        source = None
+        rows.append((finding.check, finding.split, graph.image_id, graph.file, *what, *where, finding.action))
+        whole = finding.check == "missing_label"
+        numbers = range(len(graph.boxes)) if whole else finding.entities
+        view = None
         if image := store.image(graph.file):
-            boxes = np.reshape(finding.boxes, (-1, 4)) * np.tile(np.divide(image.size, graph.size or image.size), 2)
-            side = 150 if finding.check == "unannotated_object" else 360
-            source = thumbnail(image, boxes, side=side, crop=len(boxes) > 0)
-        labels = [store.vocabulary.labels[label] for label in graph.labels]
+            scale = np.tile(np.divide(image.size, graph.size or image.size), 2)
+            boxes = np.reshape(graph.boxes if whole else finding.boxes, (-1, 4)) * scale
+            view = listing.view(image, boxes, numbers, crop=not whole)
+        labels = [store.vocabulary.labels[graph.labels[number]] for number in numbers]
         name = graph.file or f"{finding.split} image {graph.image_id}"
-        cards[finding.check].append({"finding": finding, "image": source, "labels": labels, "name": name})
-    listing.write(HEADER, rows, "review.html", store=store.path.name, cards=cards, skipped=skipped, colours=COLOURS)
+        cards[finding.check].append(
+            {"finding": finding, "view": view, "numbers": numbers, "labels": labels, "name": name}
+        )
+    listing.write(HEADER, rows, "review.html", store=store.path.name, cards=cards, skipped=skipped)

@@ -7,8 +7,6 @@ from tabulate import tabulate
 
 from sgp.apps.search.matching import Match
 
-CSV, PAGE = "search.csv", "search.html"
-
 
 @dataclass(frozen=True)
 class SearchResults:

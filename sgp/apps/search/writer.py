@@ -3,44 +3,44 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from PIL.Image import Image
 
 from sgp.apps.predict.video import is_video, read_frames
-from sgp.apps.search.results import CSV, PAGE, SearchResults, clock
+from sgp.apps.search.matching import Match
+from sgp.apps.search.results import SearchResults, clock
 from sgp.data.images import load_image
 from sgp.errors import SgpError
 from sgp.progress import tqdm
-from sgp.reporting.listing import COLOURS, Listing, thumbnail
+from sgp.reporting.listing import Listing
 
 MAX_CARDS = 500  # on the page
 
 
-def write_results(results: SearchResults, folder: Path, images: Path | None) -> None:
-    """`images` is the folder that the graphs' files are relative to, or the one file that they came from."""
+def write_results(results: SearchResults, every: Sequence[Match], folder: Path, images: Path | None) -> None:
+    """The page has the `results`, and the table `every` match.
+
+    `images` is the folder that the graphs' files are relative to, or the one file that they came from.
+    """
     header = ["score", "file", "image_id", "time", "frame", "match", "entities", "boxes"]
     rows = (
         [round(m.score, 6), m.file, m.image_id, m.time, m.frame, m.text, json.dumps(m.entities), json.dumps(m.boxes)]
-        for m in results
+        for m in every
     )
-    cards: list[dict[str, object]] = [
-        {"match": match, "time": clock(match.time), "image": None} for match in results.matches[:MAX_CARDS]
-    ]
-    by_file = defaultdict(list)
-    for card, match in zip(cards, results, strict=False):
+    cards, by_file, views = results.matches[:MAX_CARDS], defaultdict(list), {}
+    for card, match in enumerate(cards):
         by_file[match.file].append((card, match))
-    for file, shown in tqdm(by_file.items() if images else (), "page", leave=False, delay=1):
-        assert images
-        with suppress(SgpError):  # a card without its image is still of use
-            for frame, image in _images(images if images.is_file() else images / file, {m.frame for _, m in shown}):
-                for card, match in shown:
-                    if match.frame == frame:
-                        card["image"] = thumbnail(image, match.boxes)
-    with Listing.claim(folder, CSV, PAGE) as listing:
-        listing.write(header, rows, "search.html", results=results, cards=cards, colours=COLOURS)
+    with Listing.claim(folder, "search") as listing:
+        for file, shown in tqdm(by_file.items() if images else (), "page", leave=False, delay=1):
+            assert images
+            path, frames = images if images.is_file() else images / file, {match.frame for _, match in shown}
+            with suppress(SgpError):  # a card without its image is still of use
+                for frame, image in _images(path, frames):
+                    views |= {card: listing.view(image, m.boxes, m.entities) for card, m in shown if m.frame == frame}
+        listing.write(header, rows, "search.html", results=results, cards=cards, views=views, clock=clock)
 
 
 def _images(path: Path, frames: set[int | None]) -> Iterator[tuple[int | None, Image]]:
