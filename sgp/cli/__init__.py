@@ -11,7 +11,7 @@ COMMANDS = {
     "eval": "score a run or a prediction file",
     "predict": "make scene graphs for your own images",
     "search": "find images by a pattern of triples, or by a sentence",
-    "review": "list what a store's annotations may lack or have wrong",
+    "review": "list what a store's annotations may lack or have wrong, or which images to label next",
     "export": "write a run as one ONNX file",
     "reproduce": "train and score every model, into one table",
 }
