@@ -15,7 +15,7 @@ from sgp.apps.search.results import SearchResults, clock
 from sgp.data.images import load_image
 from sgp.errors import SgpError
 from sgp.progress import tqdm
-from sgp.reporting.listing import Listing
+from sgp.reporting.listing import Listing, View
 
 MAX_CARDS = 500  # on the page
 
@@ -30,7 +30,8 @@ def write_results(results: SearchResults, every: Sequence[Match], folder: Path, 
         [round(m.score, 6), m.file, m.image_id, m.time, m.frame, m.text, json.dumps(m.entities), json.dumps(m.boxes)]
         for m in every
     )
-    cards, by_file, views = results.matches[:MAX_CARDS], defaultdict(list), {}
+    cards, by_file = results.matches[:MAX_CARDS], defaultdict(list)
+    views: dict[int, View] = {}
     for card, match in enumerate(cards):
         by_file[match.file].append((card, match))
     with Listing.claim(folder, "search") as listing:
