@@ -146,6 +146,39 @@ def open_images(truths: Graphs, predictions: Iterable[SceneGraph]) -> dict[str, 
     return metrics | {"score_wtd": 0.2 * metrics["micro-R@50"] + 0.4 * metrics["wmAP_rel"] + 0.4 * metrics["wmAP_phr"]}
 
 
+def matched(ours: list[tuple], true: list[tuple]) -> int:
+    """Each is its names and then its boxes. In turn, each of ours takes the free true one that it overlaps most."""
+    free = list(true)
+    for names, *boxes in ours:
+        overlaps = [min(map(iou, boxes, other[1:])) if other[0] == names else 0 for other in free]
+        if max(overlaps, default=0) >= 0.5:
+            del free[overlaps.index(max(overlaps))]
+    return len(true) - len(free)
+
+
+def final_metrics(truths: Graphs, finals: Iterable[SceneGraph]) -> dict[str, float]:
+    """Of graphs in which every box is a node and every relation an edge, in percent."""
+    edges, nodes, exact = [], [], []
+    for truth, graph in zip(truths, finals, strict=True):
+        rows = graph.relations.tolist()
+        by_score = [row for _, row in sorted(zip((-score for score in entry_scores(graph, rows)), rows, strict=True))]
+        true_edges = described(truth, list(dict.fromkeys(map(tuple, truth.relations.tolist()))))
+        edges.append((matched(described(graph, by_score), true_edges), len(rows), len(true_edges)))
+
+        ours, true = (list(zip(each.labels.tolist(), each.boxes.tolist(), strict=True)) for each in (graph, truth))
+        ours = [ours[i] for i in sorted(range(len(ours)), key=lambda i: -graph.label_scores[i])]
+        nodes.append((matched(ours, true), len(ours), len(true)))
+        exact.append(len(set(edges[-1])) == len(set(nodes[-1])) == 1)
+    (right, predicted, annotated), (right_nodes, *all_nodes) = np.sum(edges, 0), np.sum(nodes, 0)
+    return {
+        "precision": 100 * right / predicted if predicted else 0,
+        "recall": 100 * right / annotated,
+        "F1": 200 * right / (predicted + annotated),
+        "node-F1": 200 * right_nodes / sum(all_nodes),
+        "exact": 100 * fmean(exact),
+    }
+
+
 def evaluate(truths: Graphs, predictions: Iterable[SceneGraph], task: Task, train: Graphs) -> dict[str, float]:
     """Every recall, the entity accuracy and AP, in percent. `predictions` are in the order of `truths`."""
     seen = {tuple(triple) for triple in train.triples.tolist()}

@@ -14,6 +14,7 @@ run_dir: null  # for the output; by default the run's own directory, or a folder
 compare: null  # another run, or an evaluation's directory: gives the difference with its paired interval
 debias: 0  # from 0 to 1: trades R for mR, by dividing each predicate's probability by its frequency to this power
 tde: false  # rank predicates by their total direct effect (Tang et al., 2020); debias usually does better
+min_score: null  # the final graph's threshold for edges; by default the run's own, or 0 for a prediction file
 export: false  # write the predictions as TASK.jsonl
 report: true  # write report.html
 examples:  # what the report draws
@@ -43,6 +44,7 @@ hydra:
         boxes=FILE           for sgdet: your own boxes, in place of the detector's
         compare=RUN          add the difference from another run, with its paired interval
         debias=0.5           trade R for mR, from 0 to 1; tde=true is another way
+        min_score=0.5        the final graph's threshold for edges, in place of the run's own
         export=true          also write the predictions
         report=false         leave out report.html
         run_dir=DIR          for the output; by default the run's directory

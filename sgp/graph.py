@@ -331,6 +331,13 @@ class Graphs:
         return self.relations[:, :2] + self.box_starts[self.relation_graph, None]
 
     @cached_property
+    def distinct_relations(self) -> NDArray[np.bool_]:
+        """[T] whether a row is the first with its subject, object and predicate."""
+        pairs = self.relation_ends[:, 0] * MAX_BOXES + self.relations[:, 1]
+        first = np.unique(pairs * len(self.vocabulary.predicates) + self.relations[:, 2], return_index=True)[1]
+        return np.bincount(first, minlength=len(pairs)) > 0
+
+    @cached_property
     def triples(self) -> Ints:
         """[T, 3] subject label, object label, predicate."""
         return np.column_stack([self.labels[self.relation_ends], self.relations[:, 2]])
@@ -341,7 +348,7 @@ def _short(values: Floats) -> list[Any]:
     return values.astype(np.float32).astype(str).astype(float).tolist()
 
 
-def starts(counts: Sequence[int] | Ints) -> Ints:
+def starts(counts: Sequence[int] | Ints | NDArray[np.bool_]) -> Ints:
     """[G + 1] where each run of rows begins, given the [G] lengths; the last entry is their sum."""
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
 

@@ -16,6 +16,7 @@ from sgp.errors import SgpError, first_few
 T = TypeVar("T")
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 UserPath = Annotated[Path, BeforeValidator(lambda text: Path(str(text)).expanduser())]  # YAML reads 2026 as a number
+MinScore = Annotated[float, Field(ge=0, le=1)]
 Debias = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 

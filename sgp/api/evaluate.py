@@ -22,8 +22,10 @@ from sgp.evaluation.destination import check_destination, evaluation_folder
 from sgp.evaluation.diagnostics import BatchPrediction, of_graphs
 from sgp.evaluation.evaluator import Evaluator
 from sgp.evaluation.examples import ExampleSettings
+from sgp.evaluation.final_graph import AS_GIVEN
+from sgp.evaluation.metrics.f1 import FINAL_METRICS
 from sgp.evaluation.predictions import read_predictions
-from sgp.evaluation.saved import ANNOTATED_BOXES, Protocol, Source, TaskEvaluation, per_predicate
+from sgp.evaluation.saved import ANNOTATED_BOXES, Protocol, Source, TaskEvaluation
 from sgp.files import read_json
 from sgp.graph import Ints, Task
 from sgp.models.detectors.selection import DetectorSettings
@@ -32,7 +34,7 @@ from sgp.reporting.evaluation_writer import EvaluationWriter
 from sgp.runs.run import Run, is_run, new_run_path, newest_finished_run
 from sgp.runs.run_evaluator import EvalContext, RunEvaluator, evaluations_to_compare
 from sgp.runs.runtime import Runtime
-from sgp.settings import Debias, UserPath, typed
+from sgp.settings import Debias, MinScore, UserPath, typed
 from sgp.training.logger import Logger, LoggerSettings
 
 log = logging.getLogger(__name__)
@@ -53,6 +55,7 @@ class EvalConfig:
     compare: UserPath | None
     debias: Debias
     tde: bool
+    min_score: MinScore | None
     export: bool
     report: bool
     examples: ExampleSettings
@@ -72,8 +75,8 @@ class WrittenEvaluation:
         return read_json(self.folder / "metrics.json")
 
 
-def evaluate(config: Config) -> WrittenEvaluation | None:
-    """Under torchrun, only process 0 has a result."""
+def evaluate(config: Config, *, calibrate: bool = True) -> WrittenEvaluation | None:
+    """Under torchrun, only process 0 has a result. With `calibrate`, val gives a run the thresholds that it lacks."""
     settings: EvalConfig = typed(EvalConfig, config, "")
     if (path := settings.predictions) and (not path.exists() or path.is_dir()):
         raise SgpError(f"predictions={path} is not a file")
@@ -82,10 +85,12 @@ def evaluate(config: Config) -> WrittenEvaluation | None:
     with ExitStack() as claims:
         if settings.predictions:
             return _score_file(settings.predictions, settings, config, runtime, claims)
-        return _score_run(settings, config, runtime, claims)
+        return _score_run(settings, config, runtime, claims, calibrate=calibrate)
 
 
-def _score_run(settings: EvalConfig, config: Config, runtime: Runtime, claims: ExitStack) -> WrittenEvaluation | None:
+def _score_run(
+    settings: EvalConfig, config: Config, runtime: Runtime, claims: ExitStack, *, calibrate: bool
+) -> WrittenEvaluation | None:
     if settings.boxes and settings.task != Task.SGDET:
         raise SgpError("boxes= needs task=sgdet: the other tasks are scored on the annotated boxes")
     if settings.checkpoint:
@@ -107,6 +112,8 @@ def _score_run(settings: EvalConfig, config: Config, runtime: Runtime, claims: E
         )
     writer = _writer(context, settings, tasks, settings.run_dir or evaluator.home, claims)
     others = evaluations_to_compare(settings.compare, context, tasks, settings.seed) if settings.compare else {}
+    if calibrate:
+        evaluator.calibrate_if_needed(tasks)
     with_baseline = evaluator.net.refiner is not None and not settings.compare and not settings.tde
     for task in tasks:
         predictions = evaluator.predictions(task, detailed=settings.report, with_baseline=with_baseline)
@@ -114,11 +121,11 @@ def _score_run(settings: EvalConfig, config: Config, runtime: Runtime, claims: E
             deque(predictions, maxlen=0)
         elif with_baseline:  # a refiner is compared with its own baseline, in the same pass
             of_baseline = Evaluator.of(store, settings.split, task)
-            writer.score(task, evaluator.source(task), _feeding(of_baseline, predictions))
+            writer.score(task, evaluator.source(task), _feeding(of_baseline, predictions), evaluator.calibration(task))
             source = evaluator.baseline_source(task)
             others[task] = TaskEvaluation.of(of_baseline.result(), context.protocol, source, settings.seed)
         else:
-            writer.score(task, evaluator.source(task), predictions)
+            writer.score(task, evaluator.source(task), predictions, evaluator.calibration(task))
     if not runtime.is_main:
         return None
     writer.compare(others)
@@ -168,14 +175,14 @@ def _score_file(
         read_predictions(path, truth, task, settings.input), task, len(truth), leave=False, unit="image", delay=1
     )
     source = Source(path.name, NOT_STATED, "the file's own" if task == Task.SGDET else ANNOTATED_BOXES)
-    writer.score(task, source, of_graphs(graphs))
+    writer.score(task, source, of_graphs(graphs), AS_GIVEN.with_min_score(settings.min_score))
     writer.compare(others)
     return _finish(writer, writer.write({}), settings.logger, path.stem, config)
 
 
 def _context(store: Store, settings: EvalConfig, config: Config, runtime: Runtime) -> EvalContext:
     batch_size: int = typed(PositiveInt, config["trainer"]["batch_size"], "trainer.batch_size")
-    protocol = Protocol.of(store, settings.split, settings.debias, tde=settings.tde)
+    protocol = Protocol.of(store, settings.split, settings.debias, tde=settings.tde, min_score=settings.min_score)
     boxes = BoxFile(settings.boxes, settings.input) if settings.boxes else None
     return EvalContext(store, protocol, runtime, batch_size, settings.detector, boxes)
 
@@ -206,12 +213,15 @@ def _finish(
     config = config | {"run_dir": str(writer.out), "protocol": vars(writer.protocol)}
     with Logger.start(settings, writer.out, job="eval", group=group, config=config) as logger:
         for task, evaluation in writer.records.items() if logger else ():
-            prefix = f"{writer.protocol.split}/{task}"
-            logger.values({f"{prefix}/{name}": value for name, value in evaluation.summary.metrics.items()})
-            if evaluation.recalls:
-                rows = per_predicate(evaluation.recalls, writer.store.vocabulary)
-                columns = ["predicate", *next(iter(rows.values()))]
-                logger.table(f"{prefix}/per_predicate", columns, [[name, *row.values()] for name, row in rows.items()])
+            prefix, summary = f"{writer.protocol.split}/{task}", evaluation.summary
+            values = summary.metrics | (vars(summary.final) if summary.final else {})
+            for name, (low, high) in summary.intervals.items():
+                values |= {f"{name}_low": low, f"{name}_high": high} if name in FINAL_METRICS else {}
+            logger.values({f"{prefix}/{name}": value for name, value in values.items() if value is not None})
+            classes = {"predicate": evaluation.by_predicate(writer.store.vocabulary), "label": summary.per_label}
+            for kind, rows in ((kind, rows) for kind, rows in classes.items() if rows):
+                columns = [kind, *next(iter(rows.values()))]
+                logger.table(f"{prefix}/per_{kind}", columns, [[name, *row.values()] for name, row in rows.items()])
             logger.figures(f"{prefix}/examples", list(writer.examples[task].values()))
     files = ["metrics.json", "tables.md", "tables.tex", *["report.html"] * writer.report]
     files += [f"{task}.jsonl" for task in writer.records if writer.export]

@@ -40,7 +40,7 @@ class TableScorer:
         weights = weights_identity(run.load_network(), self.store, self.protocol.split)
         current = [each.summary for each in saved.values() if each.summary.source.weights == weights]
         wanted = self.protocol.split, debias
-        scored = {each.task for each in current if (each.protocol.split, each.protocol.debias) == wanted}
+        scored = {each.task for each in current if (each.protocol.split, each.protocol.debias) == wanted and each.final}
         return scored >= set(self._tasks_of(run))
 
     def score_run(self, path: Path, debias: float, out: Path, keys: Config) -> None:
@@ -85,7 +85,7 @@ class TableScorer:
 
     def _evaluate(self, out: Path, keys: Config) -> None:
         config = merged(compose("eval", [f"split={self.protocol.split}"]), picked(self.config, RUNTIME_KEYS))
-        evaluate(config | keys | {"run_dir": str(out)})
+        evaluate(config | keys | {"run_dir": str(out)}, calibrate=False)
 
 
 def is_path(row: str) -> bool:

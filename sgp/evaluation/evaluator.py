@@ -9,11 +9,13 @@ import numpy as np
 
 from sgp.data.store import Store
 from sgp.errors import SgpError
+from sgp.evaluation.final_graph import Calibration
 from sgp.evaluation.matching import MIN_IOU, Matcher, iou
 from sgp.evaluation.metrics.average_precision import TripleAP
 from sgp.evaluation.metrics.base import Benchmark, Metric
 from sgp.evaluation.metrics.box_map import BoxMAP
 from sgp.evaluation.metrics.entity_accuracy import EntityAccuracy
+from sgp.evaluation.metrics.f1 import F1
 from sgp.evaluation.metrics.open_images import OpenImagesScore
 from sgp.evaluation.metrics.recall import Recall
 from sgp.evaluation.ranking import Ranking
@@ -23,14 +25,14 @@ from sgp.graph import Graphs, Ints, Task
 __all__ = ["METRICS", "MIN_IOU", "Evaluator", "Result", "evaluate", "iou", "metric_names"]
 
 # A new metric is a class in `metrics/` and an entry here. It then reaches metrics.json, the tables and validation.
-METRICS: tuple[type[Metric], ...] = (Recall, TripleAP, EntityAccuracy, BoxMAP, OpenImagesScore)
+METRICS: tuple[type[Metric], ...] = (Recall, F1, TripleAP, EntityAccuracy, BoxMAP, OpenImagesScore)
 
 M = TypeVar("M", bound=Metric)
 
 
-def metric_names(task: Task, source: str = "") -> list[str]:
-    """The metrics of a task, on data from a `source` (the value of `data=`)."""
-    return [name for metric in METRICS for name in metric.names(task, source)]
+def metric_names(task: Task, source: str = "", *, final: bool = True) -> list[str]:
+    """The metrics of a task, on data from a `source` (the value of `data=`), with or without the `final` graph's."""
+    return [name for metric in METRICS if final or not metric.needs_calibration for name in metric.names(task, source)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +48,11 @@ class Result:
 
     def of(self, kind: type[M]) -> M:
         return next(metric for metric in self.accumulators if isinstance(metric, kind))
+
+    @cached_property
+    def final(self) -> F1 | None:
+        """None without a calibration."""
+        return next((metric for metric in self.accumulators if isinstance(metric, F1)), None)
 
     @cached_property
     def recalls(self) -> Recalls | None:
@@ -67,6 +74,7 @@ class Evaluator:
         source: str = "",
         listed_predicates: Sequence[int] | None = None,
         metrics: Sequence[type[Metric]] = METRICS,
+        calibration: Calibration | None = None,
     ) -> None:
         """`Benchmark` explains the arguments. `source` is the store's `origin.source`."""
         has_relations = len(truth.relations) > 0
@@ -75,14 +83,16 @@ class Evaluator:
         if task == Task.PREDCLS and not has_relations:
             raise SgpError("the split has no relation, so predcls has nothing to score: use task=sgcls or task=sgdet")
         self.truth, self.task = truth, task
-        benchmark = Benchmark(truth, task, train, listed_predicates)
+        benchmark = Benchmark(truth, task, train, listed_predicates, calibration)
         kinds = [metric for metric in metrics if has_relations or not metric.needs_relations]
+        kinds = [metric for metric in kinds if calibration or not metric.needs_calibration]
         self._metrics = [metric(benchmark) for metric in kinds if metric.names(task, source)]
         self._lengths = np.full(len(truth), -1)  # of each image's ranking; -1 until it is added
 
     @classmethod
-    def of(cls, store: Store, split: str, task: Task) -> "Evaluator":
-        return cls(store.split(split), task, store.splits.get("train"), store.origin.source, store.listed_predicates)
+    def of(cls, store: Store, split: str, task: Task, calibration: Calibration | None = None) -> "Evaluator":
+        train, source = store.splits.get("train"), store.origin.source
+        return cls(store.split(split), task, train, source, store.listed_predicates, calibration=calibration)
 
     def add(self, images: Ints, ranking: Ranking) -> None:
         """Score the graphs of `ranking` against the truth's graphs `images` [G]."""
@@ -103,9 +113,15 @@ class Evaluator:
         return Result(self.task, self.truth, metrics, missing, empty, self._metrics)
 
 
-def evaluate(store: Store, split: str, task: Task, rankings: Iterable[tuple[Ints, Ranking]]) -> Result:
+def evaluate(
+    store: Store,
+    split: str,
+    task: Task,
+    rankings: Iterable[tuple[Ints, Ranking]],
+    calibration: Calibration | None = None,
+) -> Result:
     """Score batches of rankings, each with its images as indices of the split."""
-    evaluator = Evaluator.of(store, split, task)
+    evaluator = Evaluator.of(store, split, task, calibration)
     for images, ranking in rankings:
         evaluator.add(images, ranking)
     return evaluator.result()

@@ -11,6 +11,7 @@ import numpy as np
 from sgp.data.store import Store
 from sgp.errors import SgpError, first_few
 from sgp.evaluation.evaluator import Evaluator
+from sgp.evaluation.final_graph import AS_GIVEN
 from sgp.evaluation.predictions import for_task
 from sgp.evaluation.ranking import rank_graphs
 from sgp.graph import MAX_BOXES, UNKNOWN, Ints, SceneGraph, Task, Vocabulary
@@ -26,7 +27,7 @@ class GraphEvaluator:
 
     def __init__(self, store: Store | str | PathLike[str], task: Task | str = "sgcls", split: str = "test") -> None:
         store = store if isinstance(store, Store) else Store.open(Path(store).expanduser())
-        self._split, self._evaluator = split, Evaluator.of(store, split, typed(Task, task, "task"))
+        self._split, self._evaluator = split, Evaluator.of(store, split, typed(Task, task, "task"), AS_GIVEN)
         self._index = {image_id: index for index, image_id in enumerate(self._evaluator.truth.image_ids)}
         self._added: set[int] = set()
         self._pending: dict[int, SceneGraph] = {}

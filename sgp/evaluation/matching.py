@@ -12,6 +12,7 @@ from sgp.graph import Floats, Graphs, Ints, expand, starts
 
 MIN_IOU = 0.5
 MISSED = np.iinfo(np.int16).max  # in place of a rank
+UNMATCHED = -1  # in place of a row of the truth
 
 
 class Matches(NamedTuple):
@@ -41,10 +42,10 @@ class Matcher:
     images: Ints  # [G] each graph's index in `truth`
     ranking: Ranking
 
-    @cached_property
+    @property
     def ends(self) -> Ints:
         """[T, 2] each entry's subject and object, as rows of `ranking.boxes`."""
-        return self.ranking.relations[:, :2] + self.ranking.box_starts[self.ranking.relation_graph, None]
+        return self.ranking.ends
 
     @cached_property
     def scores(self) -> Floats:
@@ -73,7 +74,7 @@ class Matcher:
         truth, ranking, (graph, rows) = self.truth, self.ranking, self.true_rows
         count = len(truth.vocabulary.labels)
         labels, true_labels = ranking.labels[self.ends[entries]], truth.triples[rows]
-        left, right = _equal(
+        left, right = equal_keys(
             (ranking.relation_graph[entries] * count + labels[:, 0]) * count + labels[:, 1],
             (graph * count + true_labels[:, 0]) * count + true_labels[:, 1],
         )
@@ -95,7 +96,18 @@ def iou(first: Floats, second: Floats) -> Floats:
     return shared / (areas - shared)
 
 
-def _equal(left: Ints, right: Ints) -> tuple[Ints, Ints]:
+def one_to_one(ours: Ints, theirs: Ints, order: Ints, count: int) -> Ints:
+    """[count] each one's partner, or UNMATCHED, if the candidate pairs [M] are taken in `order` while both are free."""
+    partners, ours, theirs = np.full(count, UNMATCHED), ours[order], theirs[order]
+    while len(ours):  # a pair that comes first for both of its members is sure to be taken
+        taken = np.intersect1d(*(np.unique(side, return_index=True)[1] for side in (ours, theirs)))
+        partners[ours[taken]] = theirs[taken]
+        free = (partners[ours] == UNMATCHED) & ~np.isin(theirs, theirs[taken])
+        ours, theirs = ours[free], theirs[free]
+    return partners
+
+
+def equal_keys(left: Ints, right: Ints) -> tuple[Ints, Ints]:
     """Every (i, j) with left[i] == right[j], by rising i."""
     order = right.argsort()
     low, high = right[order].searchsorted(left, "left"), right[order].searchsorted(left, "right")

@@ -45,6 +45,16 @@ class Ranking:
         """[T]"""
         return np.repeat(np.arange(len(self)), np.diff(self.relation_starts))
 
+    @cached_property
+    def box_graph(self) -> Ints:
+        """[N]"""
+        return np.repeat(np.arange(len(self)), np.diff(self.box_starts))
+
+    @cached_property
+    def ends(self) -> Ints:
+        """[T, 2] each entry's subject and object, as rows of `boxes`."""
+        return self.relations[:, :2] + self.box_starts[self.relation_graph, None]
+
     def graph(self, index: int, vocabulary: Vocabulary) -> SceneGraph:
         """One image's graph. `dataclasses.replace` gives it an id, a file or a size."""
         n, t = slice(*self.box_starts[index : index + 2]), slice(*self.relation_starts[index : index + 2])
@@ -136,10 +146,7 @@ def _to_host(*tensors: Tensor) -> list[Tensor]:
 
 
 def rank_graphs(graphs: Sequence[SceneGraph]) -> Ranking:
-    """Rank one or more graphs whose relations are in any order. A missing score is 1; of repeats, the best counts.
-
-    Two predicates of each pair are kept, which is the most that any metric needs.
-    """
+    """Rank one or more graphs whose relations are in any order. A missing score is 1; of repeats, the best counts."""
     counts = np.array([len(graph.boxes) for graph in graphs])
     owner = np.repeat(np.arange(len(graphs)), [len(graph.relations) for graph in graphs])
     relations = np.concatenate([graph.relations for graph in graphs], dtype=np.int64)
@@ -157,7 +164,7 @@ def rank_graphs(graphs: Sequence[SceneGraph]) -> Ranking:
     labels = np.concatenate([graph.labels for graph in graphs], dtype=np.int64)
     label_scores = _joined([(graph.label_scores, len(graph.boxes)) for graph in graphs])
     columns = counts, boxes, labels, label_scores, owner[rows], pair, relations[rows], probability
-    return _ranking(*map(torch.from_numpy, columns), per_pair=2)
+    return _ranking(*map(torch.from_numpy, columns), per_pair=None)
 
 
 def debias(scores: Scores, log_frequency: Tensor, t: float) -> Scores:
@@ -185,22 +192,22 @@ def _ranking(
     relations: Tensor,
     probability: Tensor,
     *,
-    per_pair: int,
+    per_pair: int | None,
 ) -> Ranking:
     """On the host, order [T] entries that come sorted by graph, subject, object and predicate: the order of ties.
 
-    `pair` gives the entries of each pair a number of their own.
+    `pair` gives the entries of each pair a number of their own. `per_pair=None` keeps every entry.
     """
     pair = pair.unique_consecutive(return_inverse=True)[1]
     kept = best = _best_of_pairs(pair, probability)
-    for _ in range(per_pair - 1):
+    for _ in range((per_pair or 1) - 1):
         kept = kept | _best_of_pairs(pair, probability.masked_fill(kept, -1))
 
     first = (counts.cumsum(0) - counts)[graph]
     score = label_scores[first + relations[:, 0]].double() * label_scores[first + relations[:, 1]] * probability
     order = (-score.view(torch.int64)).argsort(stable=True)  # doubles from 0 up order as their bits, which sort faster
     order = order[graph[order].argsort(stable=True)]
-    rows = order[kept[order] | (_ranks(graph) < TOP)]
+    rows = order[kept[order] | (_ranks(graph) < TOP)] if per_pair else order
     lengths = graph[rows].bincount(minlength=len(counts))
     return Ranking(
         box_starts=starts(counts.tolist()),

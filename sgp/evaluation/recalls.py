@@ -72,7 +72,7 @@ class Recalls:
 
     def resampled(self, seed: int) -> dict[str, Floats]:
         """[RESAMPLES] of each metric, over images drawn with replacement. A seed draws the same ones for any model."""
-        blocks = [self._weighted(weights, KS) for weights in _draws(self.num_images, seed)]
+        blocks = [self._weighted(weights, KS) for weights in draws(self.num_images, seed)]
         return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
     def _weighted(self, weights: Floats, ks: Sequence[int]) -> dict[str, Floats]:
@@ -130,7 +130,7 @@ class Recalls:
 
 def intervals(recalls: Recalls, seed: int) -> dict[str, Interval]:
     """The 95% bootstrap interval of each metric."""
-    return {name: _middle(values) for name, values in recalls.resampled(seed).items()}
+    return {name: middle(values) for name, values in recalls.resampled(seed).items()}
 
 
 @dataclass(frozen=True)
@@ -151,13 +151,13 @@ def differences(ours: Recalls, theirs: Recalls, seed: int) -> dict[str, Differen
     our_metrics, their_metrics = ours.metrics(), theirs.metrics()
     our_draws, their_draws = ours.resampled(seed), theirs.resampled(seed)
     return {
-        name: Difference(our_metrics[name] - their_metrics[name], *_middle(our_draws[name] - their_draws[name]))
+        name: Difference(our_metrics[name] - their_metrics[name], *middle(our_draws[name] - their_draws[name]))
         for name in our_metrics
         if name in their_metrics
     }
 
 
-def _draws(count: int, seed: int) -> Iterator[Floats]:
+def draws(count: int, seed: int) -> Iterator[Floats]:
     """Blocks of [G, RESAMPLES_AT_ONCE]: how often each image was drawn."""
     random = np.random.default_rng(seed)
     for _ in range(RESAMPLES // RESAMPLES_AT_ONCE):
@@ -165,6 +165,6 @@ def _draws(count: int, seed: int) -> Iterator[Floats]:
         yield np.stack([np.bincount(images, minlength=count) for images in drawn], 1).astype(float)
 
 
-def _middle(values: Floats) -> Interval:
+def middle(values: Floats) -> Interval:
     low, high = np.percentile(values, [2.5, 97.5]).tolist()
     return low, high

@@ -15,6 +15,7 @@ from sgp.errors import SgpError
 from sgp.evaluation.evaluator import Result, metric_names
 from sgp.evaluation.metrics.average_precision import Threshold, TripleAP
 from sgp.evaluation.metrics.box_map import BoxMAP
+from sgp.evaluation.metrics.f1 import F1, ClassMetrics
 from sgp.evaluation.recalls import KS, Difference, Interval, Recalls, differences, intervals
 from sgp.files import atomic, write_json
 from sgp.graph import Task, Vocabulary
@@ -23,6 +24,7 @@ from sgp.settings import typed
 
 ANNOTATED_BOXES = "annotated"
 METRICS_FILE = "metrics.json"
+FROM_VISUAL_GENOME = ("vg150", "vg_raw", "gqa")  # values of `data=`
 RELEASED_ARRAYS = {"figures": "summary", "places": "ranks"}  # the names in the first release's recalls-TASK.npz
 
 
@@ -38,9 +40,13 @@ class Protocol:
     debias: float
     truth: str  # a digest of the split's annotations, and of the training triples that decide what is zero-shot
     tde: bool = False
+    min_score: float | None = None  # the final graph's threshold, if the user gave one
+    incomplete: bool = field(default=False, compare=False)  # many true relations are known not to be annotated
 
     @classmethod
-    def of(cls, store: Store, split: str, debias: float = 0, *, tde: bool = False) -> Self:
+    def of(
+        cls, store: Store, split: str, debias: float = 0, *, tde: bool = False, min_score: float | None = None
+    ) -> Self:
         truth, train = store.split(split), store.splits.get("train")
         columns = [truth.box_starts, truth.boxes, truth.labels, truth.relation_starts, truth.relations]
         hashes = [hashlib.sha256(column.tobytes()).hexdigest() for column in columns]
@@ -54,12 +60,15 @@ class Protocol:
             predicates=len(store.listed_predicates or store.vocabulary.predicates[1:]),
             debias=debias,
             tde=tde,
+            min_score=min_score,
+            incomplete=store.origin.source in (*FROM_VISUAL_GENOME, "vrd"),
             truth=identity(asdict(store.vocabulary), list(truth.image_ids), hashes, seen),
         )
 
     def __str__(self) -> str:
         debias = f", debias={self.debias:g}" if self.debias else ""
-        return f"{self.data}, {self.split} split, {self.images:,} images{debias}{', tde=true' * self.tde}"
+        least = "" if self.min_score is None else f", min_score={self.min_score:g}"
+        return f"{self.data}, {self.split} split, {self.images:,} images{debias}{', tde=true' * self.tde}{least}"
 
     def has_truth_of(self, other: "Protocol") -> bool:
         return (self.split, self.truth) == (other.split, other.truth)
@@ -92,6 +101,21 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class FinalSummary:
+    """How the final graphs were made."""
+
+    min_score: float
+    min_node_score: float
+    calibrated: bool  # on val; else the thresholds are on raw scores
+    calibration_error: float | None  # in points; None without an edge
+
+    @classmethod
+    def of(cls, metric: F1) -> Self:
+        used = metric.calibration
+        return cls(used.min_score, used.min_node_score, used.edges is not None, metric.calibration_error())
+
+
+@dataclass(frozen=True)
 class TaskSummary:
     """One task's metrics, and what they were measured on."""
 
@@ -103,8 +127,10 @@ class TaskSummary:
     missing: int
     empty: int
     comparison: Comparison | None = None
-    threshold: Threshold | None = None  # the suggested `min_score`, on the val split only
-    per_label: dict[str, dict[str, int | float]] = field(default_factory=dict)  # in SGDet: "boxes" and "AP50"
+    threshold: Threshold | None = None  # the raw score with the best F1, on the val split only
+    per_label: dict[str, ClassMetrics] = field(default_factory=dict)  # "boxes", the final nodes', and in SGDet "AP50"
+    per_predicate: dict[str, ClassMetrics] = field(default_factory=dict)  # of the final edges
+    final: FinalSummary | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,21 +140,26 @@ class TaskEvaluation:
 
     @classmethod
     def of(cls, result: Result, protocol: Protocol, source: Source, seed: int) -> Self:
-        recalls, truth = result.recalls, result.truth
-        precisions = result.of(BoxMAP).per_label if result.task == Task.SGDET else {}
-        counts, labels = np.bincount(truth.labels).tolist(), truth.vocabulary.labels
+        recalls, final = result.recalls, result.final
         summary = TaskSummary(
             result.task,
             protocol,
             source,
             result.metrics,
-            intervals(recalls, seed) if recalls else {},
+            (intervals(recalls, seed) if recalls else {}) | (final.intervals(seed) if final else {}),
             result.missing,
             result.empty,
             threshold=result.of(TripleAP).curve().best_threshold() if recalls and protocol.split == "val" else None,
-            per_label={labels[label]: {"boxes": counts[label], "AP50": ap} for label, ap in precisions.items()},
+            per_label={} if result.task == Task.PREDCLS else _per_label(result),
+            per_predicate=final.per_predicate() if final else {},
+            final=FinalSummary.of(final) if final else None,
         )
         return cls(summary, recalls)
+
+    def by_predicate(self, vocabulary: Vocabulary) -> dict[str, dict[str, Any]]:
+        """Each predicate's recalls, and the metrics of its final edges."""
+        rows = per_predicate(self.recalls, vocabulary) if self.recalls else {}
+        return {name: row | self.summary.per_predicate.get(name, {}) for name, row in rows.items()}
 
     def compared(self, other: "TaskEvaluation", seed: int) -> Self:
         if not (self.recalls and other.recalls):
@@ -179,9 +210,11 @@ def _metrics_file(records: Sequence[TaskEvaluation], vocabulary: Vocabulary) -> 
     sources = {task: asdict(of.source) | {"missing": of.missing, "empty": of.empty} for task, of in tasks.items()}
     content["protocol"] = asdict(records[0].summary.protocol) | {"tasks": sources}
     content["intervals"] = {task: of.intervals for task, of in tasks.items()}
-    content["per_predicate"] = {of.summary.task: per_predicate(of.recalls, vocabulary) for of in records if of.recalls}
+    content["per_predicate"] = {of.summary.task: of.by_predicate(vocabulary) for of in records if of.recalls}
     if per_label := {task: of.per_label for task, of in tasks.items() if of.per_label}:
         content["per_label"] = per_label
+    if finals := {task: asdict(of.final) for task, of in tasks.items() if of.final}:
+        content["final"] = finals
     if thresholds := {task: asdict(of.threshold) for task, of in tasks.items() if of.threshold}:
         content["threshold"] = thresholds
     if comparisons := {task: asdict(of.comparison) for task, of in tasks.items() if of.comparison}:
@@ -197,6 +230,17 @@ def per_predicate(recalls: Recalls, vocabulary: Vocabulary) -> dict[str, dict[st
     return {
         name: {key: values[index] for key, values in columns.items()}
         for index, name in enumerate(vocabulary.predicates[1:])
+    }
+
+
+def _per_label(result: Result) -> dict[str, ClassMetrics]:
+    """For the labels that the split has."""
+    truth, nodes = result.truth, result.final.per_label() if result.final else {}
+    precisions = result.of(BoxMAP).per_label if result.task == Task.SGDET else {}
+    return {
+        name: {"boxes": count} | ({"AP50": precisions[label]} if precisions else {}) | nodes.get(name, {})
+        for label, (name, count) in enumerate(zip(truth.vocabulary.labels, truth.label_counts, strict=True))
+        if count
     }
 
 

@@ -12,12 +12,13 @@ from sgp.evaluation.destination import REPORT, TABLES, check_destination, evalua
 from sgp.evaluation.diagnostics import BatchPrediction, DiagnosticsCollector
 from sgp.evaluation.evaluator import evaluate
 from sgp.evaluation.examples import ExampleSettings, Selection
+from sgp.evaluation.final_graph import AS_GIVEN, Calibration
 from sgp.evaluation.predictions import exported
 from sgp.evaluation.saved import Protocol, Source, TaskEvaluation, load_evaluations, merged, save_evaluations
 from sgp.graph import Floats, Ints, Task
 from sgp.reporting.evaluation_report import TaskDiagnostics, draw_examples, write_report
 from sgp.reporting.tables import write_tables
-from sgp.reporting.task_tables import tables_of
+from sgp.reporting.task_tables import class_tables, tables_of
 
 
 class EvaluationWriter:
@@ -43,7 +44,13 @@ class EvaluationWriter:
         )
         self._folder, self._cleanup = evaluation_folder(out), ExitStack()
 
-    def score(self, task: Task, source: Source, predictions: Iterable[tuple[Ints, BatchPrediction]]) -> None:
+    def score(
+        self,
+        task: Task,
+        source: Source,
+        predictions: Iterable[tuple[Ints, BatchPrediction]],
+        calibration: Calibration = AS_GIVEN,
+    ) -> None:
         """`predictions` come from a model's batches, or from whole graphs through `diagnostics.of_graphs`."""
         check_destination(self.out, self.protocol, report=self.report, exports=[task] if self.export else [])
         store, split = self.store, self.protocol.split
@@ -51,7 +58,7 @@ class EvaluationWriter:
         rankings = collector.watch(predictions)
         if self.export:
             rankings = exported(rankings, store.split(split), self._scratch / export_name(task))
-        result = evaluate(store, split, task, rankings)
+        result = evaluate(store, split, task, rankings, calibration)
         self._diagnostics[task] = TaskDiagnostics(result, collector)
         self.records[task] = TaskEvaluation.of(result, self.protocol, source, self.seed)
 
@@ -73,7 +80,8 @@ class EvaluationWriter:
             evaluations = merged(earlier, self.records)
             summaries = [evaluation.summary for evaluation in evaluations.values()]
             save_evaluations(self._scratch, evaluations, self.store.vocabulary)
-            write_tables([table for summary in summaries for table in tables_of(summary)], self._scratch / TABLES)
+            tables = [table for of in (tables_of, class_tables) for summary in summaries for table in of(summary)]
+            write_tables(tables, self._scratch / TABLES)
             if self.report:
                 page = self._scratch / REPORT
                 write_report(page, self.store, summaries, self._diagnostics, self.examples, model_diagnostics)

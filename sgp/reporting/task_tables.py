@@ -1,7 +1,9 @@
 """The tables of one model in one task. Each caption says what was measured, and on what."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
+from sgp.evaluation.metrics.f1 import ClassMetrics
 from sgp.evaluation.recalls import KS, Difference
 from sgp.evaluation.saved import ANNOTATED_BOXES, Source, TaskSummary
 from sgp.graph import Task
@@ -19,7 +21,18 @@ MEANINGS = {
     "F": "F1 of R and mR",
     "A": "pair accuracy",
 }
-LONG_NAMES = {"AP": "Triple AP", "entity_accuracy": "Entity accuracy", "mAP50": "Box mAP at IoU 0.5"}
+OTHER_MEANINGS = {
+    "precision": "final edges that are right",
+    "recall": "true edges that are in the final graph",
+    "F1": "of that precision and recall",
+    "node-F1": "the same for nodes",
+    "exact": "images whose final graph is the true one",
+    "AP": "triple AP, over all thresholds",
+    "entity_accuracy": "annotated boxes with the right label",
+    "mAP50": "box mAP at IoU 0.5",
+}
+PERCENT = "Percent, with the 95% bootstrap interval over images."
+INCOMPLETE = "Recall comes first: these annotations are incomplete, so precision and F1 count many true edges as false."
 NOISE = "* marks an interval without 0, so more than noise."
 SEEN_TEST = "† Its pretrained networks may have seen this data's test images."
 NEVER_BEAT_START = "‡ No epoch did better on val than the start, so the start is what is scored."
@@ -27,15 +40,25 @@ NEVER_BEAT_START = "‡ No epoch did better on val than the start, so the start 
 
 def tables_of(summary: TaskSummary) -> list[Table]:
     """One task's metrics, then their comparison and the published rows where those apply."""
-    if not summary.intervals:
-        return [_boxes_only(summary)]
-    tables = [_main(summary), _comparison(summary), _published(summary) if summary.protocol.comparable else None]
-    return [table for table in tables if table]
+    if "R@50" not in summary.metrics:
+        final = _final(summary, "The split has no relation, so only its boxes are scored.")
+        return [_with_caveats(final, summary), *_per_label(summary)]
+    pair = [_final(summary), _recalls(summary)]
+    first, second = reversed(pair) if summary.protocol.incomplete else pair
+    published = _published(summary) if summary.protocol.comparable else None
+    return [table for table in (_with_caveats(first, summary), second, _comparison(summary), published) if table]
+
+
+def class_tables(summary: TaskSummary) -> list[Table]:
+    """The final graph's metrics by predicate and by label, which are too long for a terminal."""
+    if "R@50" not in summary.metrics:
+        return []
+    rows = {name: row for name, row in summary.per_predicate.items() if row["F1"] is not None}
+    return [*_by_class(summary, "Predicate", "edges", rows), *_per_label(summary)]
 
 
 def heading(summary: TaskSummary) -> str:
-    model = f"{TITLES[summary.task]} on {summary.protocol}. Model: {_described(summary.source)}."
-    return " ".join([model, *caveats(summary.source)])
+    return f"{TITLES[summary.task]} on {summary.protocol}. Model: {_described(summary.source)}."
 
 
 def caveats(source: Source) -> list[str]:
@@ -58,30 +81,63 @@ def _described(source: Source) -> str:
     return f"{source.model}{marks(source)}; backbone: {source.backbone}; boxes: {source.boxes}"
 
 
-def _main(summary: TaskSummary) -> Table:
-    notes = [heading(summary), "Percent, with the 95% bootstrap interval over images."]
-    for name, value in summary.metrics.items():
-        if name not in summary.intervals and (name, summary.task) != ("entity_accuracy", Task.PREDCLS):
-            notes.append(f"{LONG_NAMES.get(name, name)}: {value:.1f}.")
-    if best := summary.threshold:
-        notes.append(
-            f"Suggested threshold: min_score={best.min_score:.3g}, which has the best F1 here "
-            f"(precision {best.precision:.1f}, recall {best.recall:.1f})."
-        )
-    if "zR@50" not in summary.metrics:
-        notes.append("No zero-shot recall (zR): no triple here is known to be absent from training.")
+def _with_caveats(table: Table, summary: TaskSummary) -> Table:
+    """They stand once, with a task's first table."""
+    notes = [table.caption, *caveats(summary.source)]
     if summary.missing or summary.empty:
         notes.append(f"Images scored 0: {summary.missing:,} missing, {summary.empty:,} with an empty graph.")
-    cells = {name: f"{summary.metrics[name]:.1f} [{a:.1f}, {b:.1f}]" for name, (a, b) in summary.intervals.items()}
-    return _by_family(" ".join(notes), cells)
+    return replace(table, caption=" ".join(notes), title="")
 
 
-def _boxes_only(summary: TaskSummary) -> Table:
-    rows = [[LONG_NAMES.get(name, name), f"{value:.1f}"] for name, value in summary.metrics.items()]
-    rows += [[f"AP50 of {name} ({of['boxes']:,} boxes)", f"{of['AP50']:.1f}"] for name, of in summary.per_label.items()]
-    missing = f" Images scored 0: {summary.missing:,} missing." if summary.missing else ""
-    caption = f"{heading(summary)} The split has no relation, so only its boxes are scored.{missing}"
-    return Table(caption, ["Metric", "Percent"], rows)
+def _cell(summary: TaskSummary, name: str) -> str:
+    interval = " [{:.1f}, {:.1f}]".format(*summary.intervals[name]) if name in summary.intervals else ""
+    return f"{summary.metrics[name]:.1f}{interval}"
+
+
+def _final(summary: TaskSummary, *notes: str) -> Table:
+    """With every other metric that is not a recall at K."""
+    trivial = ("entity_accuracy", "node-F1") if summary.task == Task.PREDCLS else ()
+    names = [
+        name for name in summary.metrics if name not in trivial and not ("@" in name and name in summary.intervals)
+    ]
+    rows = [[name, OTHER_MEANINGS.get(name, ""), _cell(summary, name)] for name in names]
+    if final := summary.final:
+        if final.calibration_error is not None and "F1" in names:
+            rows.append(["calibration error", "gap between scores and precision", f"{final.calibration_error:.1f}"])
+        nodes = f"nodes from {final.min_node_score:g}" if final.min_node_score else "every box"
+        edges = f"edges from min_score={final.min_score:g}" if final.min_score else "every relation"
+        scores = "scores that are calibrated on val" if final.calibrated else "raw scores"
+        notes += (f"The final graph has {nodes}{f' and {edges}' * ('F1' in names)}, on {scores}.",)
+    if best := summary.threshold:
+        notes += (
+            f"Among raw scores, min_score={best.min_score:.3g} has the best F1 here "
+            f"(precision {best.precision:.1f}, recall {best.recall:.1f}).",
+        )
+    caption = " ".join([heading(summary), *notes, PERCENT])
+    return Table(caption, ["Metric", "Meaning", "Percent"], rows, words=2, title="The final graph")
+
+
+def _recalls(summary: TaskSummary) -> Table:
+    notes = [heading(summary), *[INCOMPLETE] * summary.protocol.incomplete, "All pairs are ranked.", PERCENT]
+    if "zR@50" not in summary.metrics:
+        notes.append("No zero-shot recall (zR): no triple here is known to be absent from training.")
+    cells = {name: _cell(summary, name) for name in summary.intervals}
+    return replace(_by_family(" ".join(notes), cells), title="Recall")
+
+
+def _per_label(summary: TaskSummary) -> list[Table]:
+    return _by_class(summary, "Label", "nodes", summary.per_label)
+
+
+def _by_class(summary: TaskSummary, kind: str, items: str, rows: Mapping[str, ClassMetrics]) -> list[Table]:
+    def cell(value: float | None) -> str:
+        return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.1f}"
+
+    if not rows:
+        return []
+    caption = f"{heading(summary)} The final graph's {items}, by {kind.lower()}. Rates are in percent."
+    cells = [[name, *map(cell, row.values())] for name, row in rows.items()]
+    return [Table(caption, [kind, *next(iter(rows.values()))], cells, title=f"By {kind.lower()}")]
 
 
 def _comparison(summary: TaskSummary) -> Table | None:

@@ -21,13 +21,14 @@ from pydantic import Field
 
 from sgp.checksums import Checksums
 from sgp.errors import SgpError
+from sgp.evaluation.final_graph import Calibration
 from sgp.files import RUN_ADVICE, atomic, read_json, write_json, write_text, writing
 from sgp.graph import Task, Vocabulary
 from sgp.identity import identity
 from sgp.models.detectors.selection import DetectorSettings
 from sgp.models.network import SceneGraphNet, build
 from sgp.models.spec import NetworkSpec, StageName
-from sgp.output_folder import OutputFolder
+from sgp.output_folder import OutputFolder, refuse_link
 from sgp.runs import migrations
 from sgp.runs.hub_runs import local_run
 from sgp.settings import typed
@@ -101,6 +102,7 @@ class RunRecord:
     bf16: bool | None = None  # whether its training steps ran in it
     detector: DetectorSettings = field(default_factory=DetectorSettings)  # how its boxes are chosen
     label_counts: tuple[int, ...] = ()  # boxes in the training split, for an open-vocabulary detector's prior
+    calibration: dict[Task, Calibration] = field(default_factory=dict)  # of the best checkpoint, chosen on val
 
 
 @dataclass(frozen=True)
@@ -172,6 +174,12 @@ class Run:
     def finish(self, **outcome: Any) -> Self:
         now = datetime.now(UTC).isoformat()
         return replace(self, record=replace(self.record, finished=now, **outcome)).write()
+
+    def save_calibration(self) -> None:
+        """Add it to a record of any format, and change nothing else there."""
+        path = refuse_link(self.path / RECORD)
+        with writing(self.path, "copy the run to a folder of your own"):
+            write_json(path, read_json(path) | {"calibration": asdict(self.record)["calibration"]})
 
     def config(self) -> dict[str, Any]:
         path = self.path / CONFIG

@@ -16,15 +16,17 @@ from sgp.data.store import Store
 from sgp.errors import SgpError
 from sgp.evaluation.diagnostics import BatchPrediction, rank_in_detail
 from sgp.evaluation.evaluator import evaluate
+from sgp.evaluation.final_graph import Calibration
 from sgp.evaluation.metrics.open_images import predicates_per_pair
 from sgp.evaluation.ranking import debias, rank
-from sgp.evaluation.saved import ANNOTATED_BOXES, Protocol, Source, TaskEvaluation, load_evaluations
+from sgp.evaluation.saved import ANNOTATED_BOXES, FROM_VISUAL_GENOME, Protocol, Source, TaskEvaluation, load_evaluations
 from sgp.graph import UNKNOWN, Floats, Ints, SceneGraph, Task
 from sgp.identity import identity
 from sgp.models.backbones.pretraining import may_have_seen, pretraining_of
 from sgp.models.detectors.selection import DetectorSettings
 from sgp.models.network import SceneGraphNet
 from sgp.output_folder import refuse_link
+from sgp.runs.calibration import calibrate, calibration_of, is_calibrated
 from sgp.runs.detectors import OWL_VIT, attach_detector, describe_boxes, pretrained_source
 from sgp.runs.run import Run, is_run
 from sgp.runs.runtime import Runtime
@@ -32,8 +34,6 @@ from sgp.runs.scoring import map_batches
 from sgp.runs.split_inputs import SplitInputs, check_vocabulary
 
 log = logging.getLogger(__name__)
-
-FROM_VISUAL_GENOME = ("vg150", "vg_raw", "gqa")  # values of `data=`
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,30 @@ class RunEvaluator:
                 f"Train one with experiment=vg150_sgdet, or ask for it by name: detector.source={OWL_VIT}"
             )
 
+    def calibrate_if_needed(self, tasks: Sequence[Task]) -> None:
+        """On val, a finished run gets the thresholds that it lacks, and keeps them."""
+        run, context, protocol = self.run, self.context, self.context.protocol
+        usual_boxes = not context.boxes and context.detector == DetectorSettings()
+        lacking = [task for task in tasks if not is_calibrated(run, task) and (task != Task.SGDET or usual_boxes)]
+        if not (lacking and protocol.split == "val" and run.record.finished and run.which == "best"):
+            return
+        chosen, _ = calibrate(self.net, context.store, lacking, context.runtime)
+        calibration = chosen | run.record.calibration | {task: chosen[task] for task in lacking}
+        self.run = replace(run, record=replace(run.record, calibration=calibration))
+        try:
+            context.runtime.on_main(self.run.save_calibration)
+            log.info("%s keeps these thresholds from now on", run.path)
+        except SgpError as error:
+            log.warning("These thresholds serve this evaluation only: %s", error)
+
+    def calibration(self, task: Task) -> Calibration:
+        """As in prediction, the boxes of a file count as given."""
+        context, protocol = self.context, self.context.protocol
+        if task == Task.SGDET and context.boxes:
+            task = Task.SGCLS if any(UNKNOWN in graph.labels for graph in self._given.values()) else Task.PREDCLS
+        calibration = calibration_of(self.run, task, context.detector, debiased=bool(protocol.debias or protocol.tde))
+        return calibration.with_min_score(protocol.min_score)
+
     @property
     def home(self) -> Path:
         """The run's directory for its plain test metrics, and a folder in it for any others."""
@@ -88,6 +112,7 @@ class RunEvaluator:
         if is_other_store := store.fingerprint != self.run.record.store_fingerprint:
             parts.append(store.path.stem)
         parts += [f"debias-{protocol.debias:g}"] * bool(protocol.debias) + ["tde"] * protocol.tde
+        parts += [] if protocol.min_score is None else [f"min_score-{protocol.min_score:g}"]
         parts += ["last"] * (self.run.which == "last") + [context.runtime.precision] * self._has_other_precision
         others = {
             "boxes": context.boxes and (context.boxes.path, context.boxes.settings),
@@ -183,12 +208,17 @@ class RunEvaluator:
     def _annotated_loader(self) -> Loader:
         return self._inputs.loader()
 
+    @cached_property
+    def _given(self) -> dict[int, SceneGraph]:
+        """The boxes of `boxes=`, by image."""
+        store, boxes = self.context.store, self.context.boxes
+        return boxes.for_split(store.split(self.context.protocol.split), store.images) if boxes else {}
+
     def _sgdet_loader(self) -> tuple[Loader, list[int] | None]:
         """And the images that a file of boxes has a line for. The others are not scored."""
         if self.context.boxes is None:
             return self._inputs.detecting_loader(), None
-        truth = self.context.store.split(self.context.protocol.split)
-        given = self.context.boxes.for_split(truth, self.context.store.images)
+        truth, given = self.context.store.split(self.context.protocol.split), self._given
         if any((graph.labels != UNKNOWN).any() for graph in given.values()):
             log.info("The labels of boxes= are kept as they are; the run names only the boxes without one")
         empty = SceneGraph(truth.vocabulary, truth.boxes[:0], truth.labels[:0], truth.relations[:0])

@@ -28,6 +28,7 @@ from sgp.runs.detectors import attach_detector
 from sgp.runs.run import CONFIG, FILES, LOG, RECORD, Run, RunRecord, holds_work, read_tensors, run_folder
 from sgp.runs.runtime import Runtime
 from sgp.runs.split_inputs import SplitInputs
+from sgp.training.calibration import calibrated
 from sgp.training.detected_relations import with_true_relations
 from sgp.training.logger import Logger, LoggerSettings, TrainingLog
 from sgp.training.loop import Checkpoints, Progress, Trainer
@@ -92,6 +93,8 @@ def fit(job: Job, runtime: Runtime) -> Run:
                 progress = _fit_phase(job, Checkpoints(run, net, phase), lines, start, state, runtime)
                 state = {}
             parameters = sum(weight.numel() for weight in net.parameters() if weight.requires_grad)
+            run, of_final_graphs = calibrated(run, net, job.store, runtime)
+            progress.best |= of_final_graphs
             outcome = {"best_epoch": progress.best_epoch, "val": progress.best, "training_seconds": progress.seconds}
             run = runtime.on_main(lambda: run.finish(**outcome, parameters=parameters))
             logger.summary({f"best/val/{name}": value for name, value in progress.best.items()})
@@ -227,7 +230,7 @@ def _reopen(job: Job) -> tuple[Run, SceneGraphNet, dict[str, Any]]:
         raise SgpError(f"{job.path} was trained on other data than {job.store.path} holds; init_from=RUN adapts a run")
     if (job.path / "metrics.json").exists():
         log.warning("%s was evaluated before this training: evaluate it again afterwards", job.path)
-    run = Run(job.path, replace(job.record, store=str(job.store.path.resolve()), finished=None))
+    run = Run(job.path, replace(job.record, store=str(job.store.path.resolve()), finished=None, calibration={}))
     net = run.build_network().train_only(run.record.phases[-1].trains)
     return run, net, run.load("last", net)
 

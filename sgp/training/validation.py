@@ -31,7 +31,7 @@ Setting = dict[str, float]  # of "strength" and "detector_share", where the netw
 
 
 def check_monitor(monitor: str, tasks: Sequence[Task], source: str) -> None:
-    choices = [*SUMMARIES, *(f"{task}/{name}" for task in tasks for name in metric_names(task, source))]
+    choices = [*SUMMARIES, *(f"{task}/{name}" for task in tasks for name in metric_names(task, source, final=False))]
     if monitor not in choices:
         raise SgpError(f"trainer.monitor={monitor} is not a choice; the choices are: {', '.join(choices)}")
 

@@ -74,13 +74,14 @@ def test_a_store_without_predicates_gets_metrics_tables_and_a_report(shapes, tmp
         ("sgdet", "mAP50", 1 - 1 / np.count_nonzero(counts)),
     ):
         computed = {key: value for key, value in written[task].items() if value is not None}
+        assert computed.pop("node-F1") == pytest.approx(100 - 100 * counts[0] / counts.sum())
         assert computed == {name: pytest.approx(100 * expected)}
     wrong, right = vocabulary.labels[:2]
-    assert written["per_label"]["sgdet"][wrong] == {"boxes": counts[0], "AP50": 0}
-    assert written["per_label"]["sgdet"][right] == {"boxes": counts[1], "AP50": pytest.approx(100)}
+    assert written["per_label"]["sgdet"][wrong].items() >= {"boxes": counts[0], "AP50": 0, "F1": 0}.items()
+    assert written["per_label"]["sgdet"][right]["AP50"] == pytest.approx(100)
     for text in (printed, *((out / name).read_text() for name in ("tables.md", "tables.tex", "report.html"))):
         words = re.sub("<[^>]*>", " ", text)
-        assert re.search(rf"AP50 of {right} \({counts[1]} boxes\)\W+100\.0", words) and "R@" not in words
+        assert re.search(rf"{right}\W+{counts[1]}\W+100\.0", words) and "R@" not in words
 
     table = write_summary({"mine": [out]}, tmp_path / "table").splitlines()
     assert table[-1].split() == [

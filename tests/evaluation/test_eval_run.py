@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from sgp.data.store import Store
+from sgp.evaluation.metrics.f1 import FINAL_METRICS
 from sgp.graph import UNKNOWN, Vocabulary
 from sgp.models.network import SceneGraphNet, as_baseline
 from tests.commands import ROOT, sgp
@@ -32,6 +33,11 @@ def own_run(gpi_run, tmp_path):
     return shutil.copytree(gpi_run, tmp_path / "runs" / "gpi")
 
 
+def of_ranking(values):
+    """An export has every pair, so its final graph is not the run's."""
+    return {name: value for name, value in values.items() if name not in FINAL_METRICS}
+
+
 def test_a_fresh_process_gives_the_figures_that_training_recorded(gpi_run, tmp_path):
     command = [sys.executable, ROOT / "eval.py", f"checkpoint={gpi_run}", "split=val", "report=false", "logger=none"]
     subprocess.run([*command, f"run_dir={tmp_path}", "trainer.batch_size=1,8", "-m"], check=True, cwd=tmp_path)
@@ -48,7 +54,7 @@ def test_metrics_json_has_every_figure_and_its_protocol(scored):
     names = {f"{family}@{k}" for family in ["R", "ng-R", "mR", "ng-mR", "zR", "ng-zR", "F", "A"] for k in (20, 50, 100)}
     groups = {f"{group}-mR@{k}" for group in ("head", "body", "tail") for k in (20, 50, 100)}
     for task in TASKS:
-        assert set(found[task]) == names | {"entity_accuracy", "AP"} | groups
+        assert set(found[task]) == names | {"entity_accuracy", "AP", *FINAL_METRICS} | groups
         low, high = found["intervals"][task]["R@50"]
         assert low < found[task]["R@50"] < high
         recalls = [row["R@50"] or 0 for row in found["per_predicate"][task].values()]
@@ -59,8 +65,8 @@ def test_metrics_json_has_every_figure_and_its_protocol(scored):
 @pytest.mark.parametrize("task", TASKS)
 def test_scoring_the_export_gives_the_same_figures(scored, shapes, tmp_path, task):
     evaluate(f"predictions={scored / task}.jsonl", f"task={task}", f"data.store={shapes}", out=tmp_path)
-    assert metrics(tmp_path)[task] == metrics(scored)[task]
-    assert metrics(tmp_path)["intervals"][task] == metrics(scored)["intervals"][task]
+    assert of_ranking(metrics(tmp_path)[task]) == of_ranking(metrics(scored)[task])
+    assert of_ranking(metrics(tmp_path)["intervals"][task]) == of_ranking(metrics(scored)["intervals"][task])
 
 
 @pytest.mark.parametrize(
@@ -108,8 +114,7 @@ def test_val_figures_say_so_and_never_replace_test_figures(own_run, baseline_run
     printed = evaluate("split=val", f"compare={baseline_run}").out
     tables = [(own_run / "eval-val" / name).read_text() for name in ("tables.md", "tables.tex")]
     for text in (" ".join(printed.split()), *tables):
-        assert text.count("PredCls on Shapes, val split, 12 images") == 2  # the figures, and their comparison
-        assert text.count("SGCls on Shapes, val split, 12 images") == 2
+        assert text.count("on Shapes, val split, 12 images") == text.count("Model: ") >= 6  # three tables a task
         assert text.count("Graph constraint") == 4
         assert "test split" not in text
     assert "keeps only its own plain test metrics" in evaluate("split=val", out=own_run, check=False).error
@@ -179,7 +184,7 @@ def test_sgdet_on_the_annotated_boxes_is_sgcls(gpi_run, scored, shapes, tmp_path
     assert 0 < found["mAP50"] < 100
 
     evaluate(f"predictions={tmp_path / 'sgdet.jsonl'}", "task=sgdet", f"data.store={shapes}", out=tmp_path / "again")
-    assert metrics(tmp_path / "again")["sgdet"] == found
+    assert of_ranking(metrics(tmp_path / "again")["sgdet"]) == of_ranking(found)
 
 
 def test_sgdet_takes_boxes_from_the_detector_and_names_it(gpi_run, tmp_path):

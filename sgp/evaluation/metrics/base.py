@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sgp.evaluation.final_graph import Calibration
 from sgp.evaluation.matching import Matcher
 from sgp.graph import Graphs, Task
 
@@ -16,12 +17,14 @@ class Benchmark:
     task: Task
     train: Graphs | None  # decides what is zero-shot, and what is rare
     listed_predicates: Sequence[int] | None  # those that mR averages over, if not the whole vocabulary
+    calibration: Calibration | None = None  # makes the final graphs; None where they are not scored
 
 
 class Metric(ABC):
     """Accumulates over one split. Batches come in any order, each image at most once, and some images never."""
 
     needs_relations = True  # so it takes no part on a split that has boxes only
+    needs_calibration = False  # so it takes no part in the validation of an epoch
 
     def __init__(self, benchmark: Benchmark) -> None:
         self.benchmark, self.truth = benchmark, benchmark.truth
