@@ -23,7 +23,7 @@ hydra:
       The graphs use VRD's 100 labels and 70 predicates.
 
       run_dir=DIR     for the output; by default a new folder in runs/
-      min_score=X     leave out the relations that score under X, such as 0.1; by default the file has every pair
+      min_score=X     leave out the relations that score under X, such as 0.1
       model_dir=DIR   where the model is kept: ${model_dir}
 
       vrd.url=URL     another address for VRD's six files

@@ -10,12 +10,13 @@ boxes: null  # the graph format, COCO, YOLO text or a Label Studio export; by de
 image_size: null  # [WIDTH,HEIGHT] in place of images=, for a run with backbone=none that is given boxes=
 run_dir: null  # for the output; by default a new folder in runs/
 resume: false  # go on in a run_dir that has graphs already, with the inputs that are new or changed
-min_score: null  # weaker relations are left out; by default graphs.jsonl keeps all, and drawings and drafts the stronger ones
+min_score: null  # weaker relations are left out; by default the final graph has the run's threshold, and graphs.jsonl none
 frame_step: 30  # a video gets a graph for every Nth frame
 debias: 0  # from 0 to 1: favours rare predicates, by dividing each one's probability by its frequency to this power
 tde: false  # rank predicates by their total direct effect (Tang et al., 2020); debias usually does better
 drawings: jpg  # jpg, png, svg, pdf or none
-top: 12  # relations in a drawing and in the gallery
+top: 60  # the most relations in a drawing and in the gallery
+format: []  # the final graphs as csv, dot, graphml or coco too
 masks: none  # a mask for each box: mrf (quick and rough), sam (Segment Anything), or none
 label_studio: false  # also write the graphs as Label Studio's pre-annotations, with a labelling setup
 label_studio_url: null  # the address of the images' folder there; by default /data/local-files/?d=FOLDER
@@ -31,11 +32,13 @@ hydra:
         sgp predict checkpoint=RUN images=FILE_OR_DIR run_dir=OUT           with a detector's boxes
         sgp predict checkpoint=RUN images=DIR boxes=FILE.jsonl run_dir=OUT  with your own boxes
 
-      It writes graphs.jsonl, a drawing of each graph, and index.html to browse them.
+      It writes each image's final graph to final.jsonl, a drawing of it, and index.html to browse them.
+      graphs.jsonl has every pair.
       If you have no run, use `sgp photos images=DIR`, which needs none.
 
         checkpoint=RUN  a run directory, or a Hugging Face repository; by default the newest finished run
-        min_score=0.2   leave out relations with a lower score
+        min_score=0.2   leave out relations with a lower score, in place of the run's own threshold
+        format=[csv]    the final graphs in other formats too: csv, dot, graphml, coco
         frame_step=30   in a video, take every Nth frame
         drawings=none   much faster for many images; or jpg, png, svg, pdf
         masks=mrf       give each box a mask; masks=sam is better and slower

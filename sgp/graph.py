@@ -17,13 +17,13 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sgp.errors import SgpError
-from sgp.graph_json import GraphLine, class_indices, decode
+from sgp.graph_json import GraphLine, class_indices, decode, entity_fields
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -102,6 +102,8 @@ class SceneGraph:
     size: tuple[int, int] | None = None  # width, height
     image: "Image | None" = field(default=None, repr=False)  # what `draw` draws on
     segmentations: Sequence[dict[str, Any]] | None = field(default=None, repr=False)  # [N] masks, COCO run-length
+    fields: Sequence[dict[str, Any]] | None = field(default=None, repr=False)  # [N] what else came with a user's boxes
+    is_final: bool = False  # it has passed a run's thresholds, so all of it is shown
 
     renderer: ClassVar[Callable[..., "Figure"]]  # set by the package, so that the contract imports no drawing code
 
@@ -139,6 +141,8 @@ class SceneGraph:
 
     def usual_min_score(self) -> float:
         """The threshold where none is given. It is lower for an image whose best relation is weak, to leave some."""
+        if self.is_final:
+            return 0
         return min(MIN_DRAWN_SCORE, float(f"{self.triple_scores().max(initial=0) / 2:.2g}") or MIN_DRAWN_SCORE)
 
     def with_rows(self, rows: Ints | NDArray[np.bool_]) -> Self:
@@ -174,6 +178,8 @@ class SceneGraph:
             relation["triple_score"] = score  # with every digit, so that a filter on it agrees with min_score
         for entity, segmentation in zip(entities, self.segmentations or (), strict=False):
             entity["segmentation"] = segmentation
+        for entity, fields in zip(entities, self.fields or (), strict=False):
+            entity |= {name: value for name, value in fields.items() if name not in entity}
         record: dict[str, Any] = {}
         if self.image_id:
             is_integer = re.fullmatch("0|[1-9][0-9]{0,14}", self.image_id)  # "007" would lose its zeros
@@ -183,11 +189,14 @@ class SceneGraph:
         return json.dumps(record | {"entities": entities, "relations": relations}, ensure_ascii=False)
 
     @classmethod
-    def from_json(cls, line: str, vocabulary: Vocabulary | None = None, *, relations: bool = True) -> Self:
+    def from_json(
+        cls, line: str, vocabulary: Vocabulary | None = None, *, relations: bool = True, fields: bool = False
+    ) -> Self:
         """Read one line of the graph format. Without a `vocabulary`, the line's own names make one.
 
         What a line leaves out is empty (`image_id`, `file`), UNKNOWN (a label) or 1 (an entity's score, though
         `label_scores` is None if no entity has one). With `relations=False`, only the boxes are read.
+        With `fields`, the entities' other fields are kept.
         """
         record = decode(line, relations=relations)
         entities, links = record.entities, record.relations if isinstance(record, GraphLine) else []
@@ -218,32 +227,52 @@ class SceneGraph:
             relation_scores=np.array([link.score for link in links], np.float32),
             image_id="" if record.image_id is None else str(record.image_id),
             file=record.file or "",
+            fields=entity_fields(line) if fields else None,
         )
+
+    def flat_fields(self) -> list[dict[str, str | float]]:
+        """[N] each box's `fields` but for a mask, with lists and objects as JSON text."""
+        return [
+            {
+                name: json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
+                for name, value in fields.items()
+                if value is not None and name != "segmentation"
+            }
+            for fields in self.fields or [{}] * len(self.boxes)
+        ]
 
     def to_networkx(self, top: int | None = None) -> "MultiDiGraph":
         """Node i is box i, and each of `triples(top)` is an edge. Attributes are numbers or text, as GraphML needs."""
         from networkx import MultiDiGraph
 
         def score(scores: Floats | None, row: int) -> float:
-            return 1.0 if scores is None else float(scores[row])
+            return 1.0 if scores is None else _short(scores[row : row + 1])[0]
 
-        graph = MultiDiGraph()
+        graph, fields, triple_scores = MultiDiGraph(), self.flat_fields(), self.triple_scores().tolist()
         for row, (label, box) in enumerate(zip(self._label_names(), _short(self.boxes), strict=True)):
             corners = dict(zip(("x1", "y1", "x2", "y2"), box, strict=True))
-            graph.add_node(row, label=label, box=json.dumps(box), score=score(self.label_scores, row), **corners)
+            node = {"label": label, "box": json.dumps(box), "score": score(self.label_scores, row)}
+            graph.add_nodes_from([(row, fields[row] | node | corners)])
         for row in self.leading_rows(top):
             s, o, p = self.relations[row].tolist()
-            graph.add_edge(s, o, predicate=self.vocabulary.predicates[p], score=score(self.relation_scores, row))
+            scores = {"score": score(self.relation_scores, row), "triple_score": triple_scores[row]}
+            graph.add_edge(s, o, predicate=self.vocabulary.predicates[p], **scores)
         return graph
 
     def draw(
-        self, path: str | PathLike[str] | None = None, *, top: int | None = TOP_DRAWN, min_score: float | None = None
+        self,
+        path: str | PathLike[str] | None = None,
+        *,
+        top: int | Literal["auto"] | None = "auto",
+        min_score: float | None = None,
     ) -> "Figure":
         """The boxes and arrows on the image. `path` saves it too, as .png, .jpg, .svg or .pdf.
 
-        Relations that score under `min_score` (by default 0.1) are left out, and the others show their scores.
-        `min_score=0` draws all of the `top` relations, without scores.
+        A final graph is drawn whole. Of another prediction, the `top` 12 relations are drawn with their scores, down to
+        a `min_score` of 0.1; `min_score=0` draws all of the `top` relations, without scores.
         """
+        if top == "auto":
+            top = None if self.is_final else TOP_DRAWN
         return SceneGraph.renderer(self, path, top, min_score)
 
     def _repr_png_(self) -> bytes:

@@ -45,6 +45,10 @@ class GraphLine(BoxesLine, kw_only=True):
     relations: list[Relation]
 
 
+class FieldsLine(Struct):
+    entities: list[dict[str, Any]]
+
+
 # Not strict, so that "2" is the index 2.
 _DECODERS: dict[bool, Decoder[Any]] = {True: Decoder(GraphLine, strict=False), False: Decoder(BoxesLine, strict=False)}
 
@@ -57,6 +61,16 @@ def decode(line: str, *, relations: bool = True) -> BoxesLine:
         raise SgpError(str(error).replace("`$.", "`")) from error
     except DecodeError as error:
         raise SgpError(_malformed(line, str(error))) from error
+
+
+def entity_fields(line: str) -> list[dict[str, Any]] | None:
+    """What each entity has besides its box, label and score; None if no entity has more."""
+    try:
+        entities = Decoder(FieldsLine).decode(line).entities
+    except (DecodeError, RecursionError) as error:
+        raise SgpError(str(error).replace("`$.", "`")) from error
+    fields = [{key: value for key, value in each.items() if key not in Entity.__struct_fields__} for each in entities]
+    return fields if any(fields) else None
 
 
 def class_indices(names: Sequence[str | None], index: Mapping[str, int], kind: str, missing: int = -1) -> list[int]:

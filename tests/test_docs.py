@@ -56,7 +56,7 @@ def check_command(line):
     if command == "train":
         assert all(json.loads(path.read_text())["finished"] for path in written), line
     if command in ("eval", "reproduce"):
-        assert re.search(r"R@\d+.*\d\.\d", printed, re.DOTALL), line
+        assert re.search(r"@\d+.*\d\.\d", printed, re.DOTALL), line
     if command == "reproduce":
         assert "Training" not in run_small(line).err
 

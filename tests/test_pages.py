@@ -70,7 +70,7 @@ def gallery(tmp_path_factory):
     out = tmp_path_factory.mktemp("gallery")
     writer = PredictionWriter(out, PredictConfig("m", "b", "w", None, None, None, 0, "png", 12), VOCABULARY)
     writer.start([], resume=False)
-    writer.write([writer.line(Input(file, file, None), graph(triples)) for file, triples in SCENES.items()], 0)
+    writer.write([writer.lines(Input(file, file, None), *[graph(each)] * 2) for file, each in SCENES.items()], 0)
     (out / "drawings/london").mkdir(parents=True)
     for file in SCENES:
         Image.new("L", (90, 30)).save(out / f"drawings/{file}.png")

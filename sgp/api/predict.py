@@ -5,25 +5,26 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, NonNegativeInt, PositiveInt
 
 from sgp.api.config import Config
 from sgp.api.shared import import_modules
 from sgp.apps.masks.segmenters import MaskMethod, load_segmenter
-from sgp.apps.predict.inputs import GRAPHS, OUTPUT, Input, find_inputs
+from sgp.apps.predict.inputs import Format, Input, find_inputs
 from sgp.apps.predict.job import predict_inputs
-from sgp.apps.predict.pipeline import ImageSize, MinScore, Pipeline
+from sgp.apps.predict.pipeline import ImageSize, Pipeline
 from sgp.apps.predict.writer import PredictConfig, PredictionWriter
 from sgp.data.external.box_files import BoxFile
 from sgp.data.external.input_settings import InputSettings
-from sgp.data.external.label_studio_tasks import SETUP, TASKS, drafts, local_files_url, write_tasks
+from sgp.data.external.label_studio_tasks import SETUP, TASKS, local_files_url, write_tasks
 from sgp.errors import SgpError
+from sgp.identity import identity
 from sgp.models.detectors.selection import DetectorSettings
 from sgp.runs.run import Run, new_run_path, newest_finished_run
 from sgp.runs.runtime import Runtime
-from sgp.settings import Debias, UserPath, typed
+from sgp.settings import Debias, MinScore, UserPath, typed
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ class Settings:
     tde: bool
     drawings: Literal["jpg", "png", "svg", "pdf", "none"]
     top: NonNegativeInt
+    format: Annotated[list[Format], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
     masks: MaskMethod
     label_studio: bool
     label_studio_url: str | None
@@ -91,16 +93,17 @@ def predict(config: Config) -> WrittenGraphs | None:
         pipeline.check(each.given)
     path = runtime.on_main(lambda: settings.run_dir or new_run_path("predict"))
     writer = PredictionWriter(path, _predict_config(settings, run, pipeline), run.vocabulary)
-    runtime.on_main(lambda: writer.folder.check(OUTPUT))
+    runtime.on_main(lambda: writer.folder.check(writer.output))
     pipeline.warm_up(detector=not boxes)
     segmenter = load_segmenter(settings.masks, runtime.device)
 
     with ExitStack() as held:
-        runtime.on_main(lambda: held.enter_context(writer.folder.claim(OUTPUT)))
+        runtime.on_main(lambda: held.enter_context(writer.folder.claim(writer.output)))
         finished = runtime.on_main(lambda: writer.start(inputs, resume=settings.resume))
         added, failed = predict_inputs(inputs, finished, pipeline, writer, segmenter)
         if not runtime.is_main:
             return None
+        writer.export(inputs)
         files = writer.contents + _write_label_studio_tasks(settings, inputs, writer)
     return WrittenGraphs(path, files, len(finished) + added, sum(each.key not in finished for each in inputs), failed)
 
@@ -133,15 +136,15 @@ def _predict_config(settings: Settings, run: Run, pipeline: Pipeline) -> Predict
         frame_step=settings.frame_step,
         image_size=settings.image_size,
         masks=settings.masks,
+        calibration=identity(run.record.calibration),
+        format=tuple(settings.format),
     )
 
 
 def _write_label_studio_tasks(settings: Settings, inputs: Sequence[Input], writer: PredictionWriter) -> list[str]:
-    """If they are asked for. Videos get none."""
+    """If they are asked for."""
     if not (settings.label_studio and settings.images):
         return []
-    paths = {each.file: each.path for each in inputs if each.path and not each.video}
     url = settings.label_studio_url or local_files_url(settings.images)
-    graphs = drafts(writer.path / GRAPHS, paths, writer.vocabulary, whole=settings.min_score is not None)
-    write_tasks(writer.path, graphs, writer.vocabulary, url)
+    write_tasks(writer.path, writer.still_images(inputs), writer.vocabulary, url)
     return [TASKS, SETUP]

@@ -20,7 +20,7 @@ PlacedGraph = tuple[str, int, SceneGraph]  # its place in a file, for messages, 
 def read_graphs(
     path: Path, vocabulary: Vocabulary, *, relations: bool = True, drop_unknown: bool = False
 ) -> Iterator[tuple[int, SceneGraph]]:
-    """Stream each line's number and graph, as `SceneGraph.from_json` reads it.
+    """Stream each line's number and graph, as `SceneGraph.from_json` reads it. Boxes alone keep their fields.
 
     Names outside the vocabulary are refused together, once the file has been read. With `drop_unknown` their index
     is ABSENT instead, and the caller drops them.
@@ -77,8 +77,8 @@ def line_error(path: Path, number: int, cause: str) -> SgpError:
 
 def _graph(line: str, vocabulary: Vocabulary, unknown: UnknownNames, *, relations: bool) -> SceneGraph:
     try:
-        return SceneGraph.from_json(line, vocabulary, relations=relations)
+        return SceneGraph.from_json(line, vocabulary, relations=relations, fields=not relations)
     except UnknownNameError:
         if f'"{NO_RELATION}"' in line:  # no vocabulary can hold it
             raise
-        return unknown.translate(SceneGraph.from_json(line, relations=relations))
+        return unknown.translate(SceneGraph.from_json(line, relations=relations, fields=not relations))

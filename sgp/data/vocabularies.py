@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from itertools import compress
 
 import numpy as np
 
@@ -84,6 +85,7 @@ def without_absent(graph: SceneGraph) -> SceneGraph:
         relations=np.column_stack([starts(boxes)[graph.relations[rows, :2]], graph.relations[rows, 2]]),
         label_scores=None if graph.label_scores is None else graph.label_scores[boxes],
         relation_scores=None if graph.relation_scores is None else graph.relation_scores[rows],
+        fields=graph.fields and list(compress(graph.fields, boxes)),
     )
 
 

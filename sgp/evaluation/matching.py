@@ -100,7 +100,7 @@ def one_to_one(ours: Ints, theirs: Ints, order: Ints, count: int) -> Ints:
     """[count] each one's partner, or UNMATCHED, if the candidate pairs [M] are taken in `order` while both are free."""
     partners, ours, theirs = np.full(count, UNMATCHED), ours[order], theirs[order]
     while len(ours):  # a pair that comes first for both of its members is sure to be taken
-        taken = np.intersect1d(*(np.unique(side, return_index=True)[1] for side in (ours, theirs)))
+        taken = np.intersect1d(np.unique(ours, return_index=True)[1], np.unique(theirs, return_index=True)[1])
         partners[ours[taken]] = theirs[taken]
         free = (partners[ours] == UNMATCHED) & ~np.isin(theirs, theirs[taken])
         ours, theirs = ours[free], theirs[free]

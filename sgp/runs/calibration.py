@@ -49,7 +49,7 @@ def calibrate(
             evaluator.add(batch.images, batch.ranking)
         return calibration, evaluator.result().metrics
 
-    calibrations, metrics = {}, {}
+    calibrations, metrics = {}, dict[str, float]()
     for task in tasks:
         loader = inputs.detecting_loader() if task == Task.SGDET else inputs.loader()
         rankings = map_batches(ranked, loader, task, runtime, 4 * runtime.extraction_batch, title="calibration")

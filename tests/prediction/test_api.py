@@ -117,7 +117,7 @@ def test_min_score_leaves_out_weak_relations_everywhere(predictor, predict, imag
     image.save(images / "a.png")
     whole = predictor.predict(image)
     min_score = float(np.mean(whole.triple_scores()[1:3]))
-    predict(min_score=min_score, drawings="svg")
+    predict(min_score=min_score)
     written = sgp.SceneGraph.from_json((out / "graphs.jsonl").read_text(), predictor.vocabulary)
     for graph in (
         written,
@@ -125,7 +125,6 @@ def test_min_score_leaves_out_weak_relations_everywhere(predictor, predict, imag
         *predictor.predict_many([image], min_score=min_score),
     ):
         assert graph.relations.tolist() == whole.relations[:2].tolist() and len(graph.boxes) == len(whole.boxes)
-    assert f"relations under min_score={min_score:g} left out" in (out / "drawings/a.png.svg").read_text()
 
 
 @pytest.mark.parametrize(
@@ -169,8 +168,8 @@ def test_networkx_has_a_node_for_each_box(graph):
     assert network.nodes[2] == {"label": "man", "box": "[1.0, 2.0, 3.0, 4.0]", "score": 0.25} | corners
     assert dict(nx.parse_graphml("".join(nx.generate_graphml(network)), int).nodes) == dict(network.nodes)
     assert list(network.edges(data=True)) == [
-        (0, 1, {"predicate": "on", "score": 0.5}),
-        (2, 1, {"predicate": "near", "score": 0.75}),
+        (0, 1, {"predicate": "on", "score": 0.5, "triple_score": 0.25}),
+        (2, 1, {"predicate": "near", "score": 0.75, "triple_score": 0.09375}),
     ]
 
 

@@ -9,7 +9,6 @@ from unittest import mock
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
-import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from PIL import Image
@@ -17,9 +16,8 @@ from PIL import Image
 from sgp.api.config import compose
 from sgp.api.predict import predict as predict_with
 from sgp.apps.predict.pipeline import Pipeline
-from sgp.data.external.label_studio_tasks import drafts
 from sgp.errors import SgpError
-from sgp.graph import SceneGraph, Vocabulary
+from sgp.graph import SceneGraph
 from tests.commands import SMALL, sgp
 from tests.prediction.lines import line, read, write
 
@@ -114,11 +112,12 @@ def test_an_interruption_keeps_finished_lines_and_resuming_completes_them(predic
     assert on_disk == [0, 1, 2, 3]
     assert len(Page(out).data["cards"]) == 3
 
-    with (out / "graphs.jsonl").open("a") as file:
-        file.write('{"file": "03.png", "enti')  # what a kill may leave
+    with (out / "final.jsonl").open("a") as finals, (out / "graphs.jsonl").open("a") as graphs:  # what a kill may leave
+        finals.write('{"file": "03.png", "entities": [], "relations": []}\n')
+        graphs.write('{"file": "03.png", "enti')
     assert "debias=0.0, not 1.0" in predict(resume=True, debias=1, check=False).error
     assert "Wrote 5 graphs" in predict(resume=True).out
-    for name in ("graphs.jsonl", "index.html"):
+    for name in ("graphs.jsonl", "final.jsonl", "index.html"):
         assert (out / name).read_bytes() == (tmp_path / "unbroken" / name).read_bytes()
 
 
@@ -136,12 +135,12 @@ def test_images_graphs_and_figures_do_not_pile_up(predict, image, images):
     assert alive[1] == alive[3]
 
 
-@pytest.mark.parametrize("name", ["graphs.jsonl", "index.html", "drawings"])
+@pytest.mark.parametrize("name", ["graphs.jsonl", "final.jsonl", "edges.csv", "index.html", "drawings"])
 def test_files_of_the_users_own_are_not_overwritten(name, predict, image, images, out):
     fill(images, image, 1)
     out.mkdir()
     (out / name).write_text("mine")
-    assert f"{name} would be replaced" in predict(resume=True, check=False).error
+    assert f"{name} would be replaced" in predict(resume=True, format="csv", check=False).error
     assert [path.read_text() for path in out.iterdir()] == ["mine"]
 
 
@@ -205,6 +204,7 @@ def test_a_folder_where_every_file_failed_can_be_used_again(predict, image, imag
         ({"checkpoint": "nowhere"}, "is not a run directory"),
         ({"min_score": 20}, "min_score=20"),
         ({"image_size": "[64,64]"}, "one or the other"),
+        ({"format": "[csv,xml]"}, "'csv', 'dot', 'graphml' or 'coco'"),
         ({"debias": 5}, "debias=5"),
         ({"drawings": "gif"}, "'jpg', 'png', 'svg', 'pdf' or 'none'"),
         ({"detector.max_boxes": 501}, "detector.max_boxes=501"),
@@ -217,7 +217,7 @@ def test_a_mistake_gives_one_line_and_writes_nothing(keys, cause, predict, image
     assert not out.exists()
 
 
-def test_filtering_by_triple_score_gives_what_min_score_keeps_and_a_draft_has_it_all(predict, image, images, out):
+def test_filtering_by_triple_score_gives_what_min_score_keeps_and_a_draft_is_final(predict, image, images, out):
     fill(images, image, 1)
     boxes = write(images / "boxes.jsonl", [line("00.png", [[5 * n, 3 * n, 5 * n + 20, 3 * n + 25] for n in range(7)])])
     predict(boxes=boxes, run_dir=out / "all")
@@ -228,14 +228,5 @@ def test_filtering_by_triple_score_gives_what_min_score_keeps_and_a_draft_has_it
     assert read(out / "graphs.jsonl")[0]["relations"] == kept and len(kept) >= 21
     [task] = json.loads((out / "label_studio.json").read_text())
     drafted = [(row["from_id"], row["to_id"], p) for row in task["predictions"][0]["result"][7:] for p in row["labels"]]
-    assert sorted(drafted) == sorted((f"box{r['subject']}", f"box{r['object']}", r["predicate"]) for r in kept)
-
-
-def test_without_min_score_a_draft_has_each_likely_pair_once(image, tmp_path):
-    rows = [[i, j, 1] for i in range(6) for j in range(6) if i != j] + [[0, 1, 2]]
-    vocabulary, scores = Vocabulary.of(["cup"], ["on", "near"]), np.repeat([0.6, 0.01, 0.3], [21, 9, 1])
-    graph = SceneGraph(vocabulary, np.zeros((6, 4)), np.zeros(6, int), np.array(rows), None, scores, file="a.png")
-    (tmp_path / "graphs.jsonl").write_text(graph.to_json())
-    image.save(tmp_path / "a.png")
-    [draft] = drafts(tmp_path / "graphs.jsonl", {"a.png": tmp_path / "a.png"}, vocabulary, whole=False)
-    assert draft.relations.tolist() == rows[:21]
+    final = read(out / "final.jsonl")[0]["relations"]
+    assert final and drafted == [(f"box{r['subject']}", f"box{r['object']}", r["predicate"]) for r in final]

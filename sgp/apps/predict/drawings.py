@@ -23,14 +23,13 @@ class Drawing:
     source: Path | None  # the image's file, unless the graph holds its image or has none
     path: Path
     top: int
-    min_score: float | None
 
 
 def save(drawing: Drawing | None) -> None:
     if drawing is None:
         return
     image = load_image(drawing.source, upright=True, at_least=KEPT_SIDE) if drawing.source else drawing.graph.image
-    figure = replace(drawing.graph, image=image).draw(drawing.path, top=drawing.top, min_score=drawing.min_score)
+    figure = replace(drawing.graph, image=image).draw(drawing.path, top=drawing.top)
     figure.clear()  # frees its pixels now
 
 

@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+from typing import Literal
 
+import msgspec
 from PIL.Image import Image
 
 from sgp.apps.predict.video import Frame, is_video, read_frames
@@ -17,9 +19,24 @@ from sgp.graph import SceneGraph, Vocabulary
 
 log = logging.getLogger(__name__)
 
-CONFIG, GRAPHS, DRAWINGS, PAGE = OUTPUT = ("prediction.json", "graphs.jsonl", "drawings", "index.html")
+OUTPUT = ("prediction.json", "final.jsonl", "graphs.jsonl", "drawings", "index.html")
+CONFIG, FINAL, GRAPHS, DRAWINGS, PAGE = OUTPUT
+Format = Literal["csv", "dot", "graphml", "coco"]
+EXPORTS = {"csv": ("nodes.csv", "edges.csv"), "dot": ("dot",), "graphml": ("graphml",), "coco": ("coco.json",)}
 
 Key = tuple[str, int | None]  # a file, and the number of its frame if it is a video
+
+
+class Origin(msgspec.Struct):
+    """What a line of the output says of where its image came from."""
+
+    file: str = ""
+    time: float | None = None
+    frame: int | None = None
+
+    @property
+    def key(self) -> Key:
+        return self.file, self.frame
 
 
 @dataclass(frozen=True)
@@ -123,7 +140,7 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
         return
     try:
         paths = sorted(folder.iterdir())
-        output = OUTPUT if (folder / CONFIG).is_file() else ()
+        output = sum(EXPORTS.values(), OUTPUT) if (folder / CONFIG).is_file() else ()
     except OSError:
         yield folder
         return

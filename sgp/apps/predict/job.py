@@ -11,7 +11,7 @@ from sgp.apps.masks.segmenters import Segmenter, run_length
 from sgp.apps.predict import drawings, video
 from sgp.apps.predict.inputs import Input, Key, with_frames
 from sgp.apps.predict.pipeline import Pipeline
-from sgp.apps.predict.writer import Failure, PredictConfig, PredictionWriter
+from sgp.apps.predict.writer import Failure, Lines, PredictConfig, PredictionWriter
 from sgp.data.loader import prefetch
 from sgp.errors import SgpError
 from sgp.graph import SceneGraph
@@ -44,9 +44,11 @@ def predict_inputs(
             yield from _predicted(unfinished, batch_size, pipeline, config)
 
     processes = min(runtime.workers, expected // runtime.processes // DRAWINGS_PER_PROCESS)
-    results = _drawn(graphs(), writer, segmenter, 0 if config.drawings == "none" else processes, 2 * min(batch_sizes))
+    results = _drawn(
+        graphs(), pipeline, writer, segmenter, 0 if config.drawings == "none" else processes, 2 * min(batch_sizes)
+    )
 
-    def gathered() -> Iterator[str | Failure]:
+    def gathered() -> Iterator[Lines | Failure]:
         while found := list(filter(None, runtime.gather(next(results, None)))):
             yield from found
 
@@ -72,17 +74,28 @@ def _predicted(inputs: Iterator[Input], batch_size: int, pipeline: Pipeline, con
 
 
 def _drawn(
-    graphs: Graphs, writer: PredictionWriter, segmenter: Segmenter | None, processes: int, ahead: int
-) -> Iterator[str | Failure]:
+    graphs: Graphs,
+    pipeline: Pipeline,
+    writer: PredictionWriter,
+    segmenter: Segmenter | None,
+    processes: int,
+    ahead: int,
+) -> Iterator[Lines | Failure]:
     """A line comes only when its drawing is saved, so that a resumed job lacks no drawing."""
-    waiting: deque[str | Failure] = deque()
+    waiting: deque[Lines | Failure] = deque()
+    config = writer.config
 
     def to_draw() -> Iterator[drawings.Drawing | None]:
         for each, graph in graphs:
-            if segmenter and not isinstance(graph, SgpError) and (image := each.load()):
+            if isinstance(graph, SgpError):
+                waiting.append(Failure(each.file, str(graph)))
+                yield None
+                continue
+            if segmenter and (image := each.load()):
                 graph = replace(graph, segmentations=list(map(run_length, segmenter(image, graph.boxes))))
-            waiting.append(Failure(each.file, str(graph)) if isinstance(graph, SgpError) else writer.line(each, graph))
-            yield None if isinstance(graph, SgpError) else writer.drawing(each, graph)
+            final = pipeline.final(graph, each.given, config.min_score, debiased=bool(config.debias or config.tde))
+            waiting.append(writer.lines(each, graph, final))
+            yield writer.drawing(each, final)
 
     for _ in prefetch(drawings.save, to_draw(), processes, ahead, drawings.process_pool):
         yield waiting.popleft()

@@ -3,14 +3,15 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
 from PIL.Image import Image
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 
 from sgp.batch import Images, to_device
 from sgp.data.boxes import Boxes
@@ -19,10 +20,12 @@ from sgp.data.loader import prefetch
 from sgp.data.packer import pack, without_boxes
 from sgp.data.sampling import in_order
 from sgp.errors import SgpError
-from sgp.evaluation.ranking import rank
-from sgp.graph import UNKNOWN, SceneGraph
+from sgp.evaluation.final_graph import final_graphs
+from sgp.evaluation.ranking import rank, rank_graphs
+from sgp.graph import UNKNOWN, SceneGraph, Task
 from sgp.identity import identity
 from sgp.models.detectors.selection import DetectorSettings
+from sgp.runs.calibration import calibration_of
 from sgp.runs.detectors import attach_detector, box_settings
 from sgp.runs.run import Run
 from sgp.runs.runtime import Runtime
@@ -33,7 +36,6 @@ MAX_STRAY = 0.1  # of an image's side: given boxes that reach further beyond it 
 MAX_WARNINGS = 5
 
 A = TypeVar("A")
-MinScore = Annotated[float, Field(ge=0, le=1)]
 ImageSize = tuple[PositiveInt, PositiveInt]  # width, height
 
 
@@ -54,6 +56,7 @@ class Pipeline:
         self.weights = identity(self.net.state_dict())  # without a detector that is attached later
         self.box_settings, self._asked = box_settings(detector, run.record), detector
         self._has_detector, self._misfits, self._warned_of_size = False, 0, False
+        self._calibration = cache(lambda task, debiased: calibration_of(run, task, detector, debiased=debiased))
 
     def check(self, given: SceneGraph | None) -> None:
         if self.net.backbone is None and given is not None and UNKNOWN in given.labels:
@@ -130,7 +133,21 @@ class Pipeline:
                 batch = without_boxes(images)
             batch, scores = self.net(to_device(batch, self.runtime.device), debias=debias, tde=tde)
             graphs += rank(batch, scores).graphs(self.net.vocabulary)
-        return [replace(graph, size=sample.size) for graph, sample in zip(graphs, samples, strict=True)]
+        return [
+            replace(graph, size=sample.size, fields=sample.given.fields if sample.given else None)
+            for graph, sample in zip(graphs, samples, strict=True)
+        ]
+
+    def final(
+        self, graph: SceneGraph, given: SceneGraph | None, min_score: float | None, *, debiased: bool
+    ) -> SceneGraph:
+        """The final graph of one that was predicted on the `given` boxes, or on the detector's."""
+        task = Task.SGDET if given is None else Task.SGCLS if UNKNOWN in given.labels else Task.PREDCLS
+        calibration = self._calibration(task, debiased).with_min_score(min_score)
+        final = final_graphs(rank_graphs([graph]), calibration, graph.vocabulary)
+        masks, fields = (each and [each[row] for row in final.box_rows] for each in (graph.segmentations, graph.fields))
+        kept = final.ranking.graph(0, graph.vocabulary)
+        return replace(kept, size=graph.size, segmentations=masks, fields=fields, is_final=True)
 
     def _check_units(self, given: SceneGraph) -> None:
         """Boxes that are fractions of the sides, or belong to another size or rotation, give a senseless graph."""

@@ -15,13 +15,13 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from sgp.apps.predict.image_arguments import AnyImage, ImageArgument, is_image
-from sgp.apps.predict.pipeline import ImageSize, MinScore, Pipeline, above
+from sgp.apps.predict.pipeline import ImageSize, Pipeline, above
 from sgp.errors import SgpError
 from sgp.graph import MAX_BOXES, UNKNOWN, Floats, Ints, SceneGraph, Vocabulary
 from sgp.models.detectors.selection import DetectorSettings
 from sgp.runs.run import Run
 from sgp.runs.runtime import Precision, Runtime
-from sgp.settings import Debias, typed
+from sgp.settings import Debias, MinScore, typed
 
 
 class Predictor:
@@ -51,17 +51,19 @@ class Predictor:
         *,
         debias: float = 0,
         tde: bool = False,
-        min_score: float = 0,
+        min_score: float | None = None,
+        final: bool = False,
         image_size: tuple[int, int] | None = None,
     ) -> SceneGraph:
         """The scene graph of a path, bytes, a binary file, a PIL image, an [H, W, 3] array or a [3, H, W] tensor.
 
         `boxes` are [x1, y1, x2, y2] in pixels of the upright image, and keep their order; without them the detector
         finds some. `labels` name the boxes, and the run names those that have None. `debias`, from 0 to 1, and
-        `tde` favour rare predicates. Relations that score under `min_score` are left out. A run with backbone=none
-        that is given boxes and labels needs no `image`, but then needs its `image_size`: (width, height).
+        `tde` favour rare predicates. The graph has every pair, down to `min_score`. With `final`, it is the final
+        graph, and `min_score` replaces the run's threshold. A run with backbone=none that is given boxes and labels
+        needs no `image`, but then needs its `image_size`: (width, height).
         """
-        debias, min_score = typed(Debias, debias, "debias"), typed(MinScore, min_score, "min_score")
+        debias, min_score = typed(Debias, debias, "debias"), typed(MinScore | None, min_score, "min_score")
         size = typed(ImageSize | None, image_size, "image_size")
         if size and image is not None:
             raise SgpError("image_size stands in for an image: give one or the other")
@@ -75,6 +77,8 @@ class Predictor:
         argument = None if image is None else ImageArgument(image)
         sample = self._pipeline.prepare(_for_network(argument) if argument else None, given)
         (graph,) = self._pipeline([sample], debias, tde=tde)
+        if final:
+            graph = self._pipeline.final(graph, given, min_score, debiased=bool(debias or tde))
         return _finished(graph, argument, min_score)
 
     def predict_many(
@@ -83,7 +87,8 @@ class Predictor:
         *,
         debias: float = 0,
         tde: bool = False,
-        min_score: float = 0,
+        min_score: float | None = None,
+        final: bool = False,
         batch_size: int | None = None,
     ) -> Iterator[SceneGraph]:
         """The graph of each image, in order, on the detector's boxes. It works in batches, and decodes ahead.
@@ -92,7 +97,7 @@ class Predictor:
         """
         if is_image(images):
             raise SgpError("predict_many takes a list or an iterator of images; for one image, use predict")
-        debias, min_score = typed(Debias, debias, "debias"), typed(MinScore, min_score, "min_score")
+        debias, min_score = typed(Debias, debias, "debias"), typed(MinScore | None, min_score, "min_score")
         batch_size = typed(PositiveInt | None, batch_size, "batch_size")
         pipeline = self._pipeline
         pipeline.warm_up(detector=True)
@@ -105,6 +110,8 @@ class Predictor:
             for index, (argument, graph) in enumerate(results):
                 if isinstance(graph, SgpError):
                     raise SgpError(f"images[{index}]: {graph}")
+                if final:
+                    graph = pipeline.final(graph, None, min_score, debiased=bool(debias or tde))
                 yield _finished(graph, argument, min_score)
 
         return graphs()
@@ -115,8 +122,8 @@ def _for_network(argument: ImageArgument) -> Path | Image:
     return argument.path or argument.decoded()
 
 
-def _finished(graph: SceneGraph, argument: ImageArgument | None, min_score: float) -> SceneGraph:
-    graph = above(graph, min_score)
+def _finished(graph: SceneGraph, argument: ImageArgument | None, min_score: float | None) -> SceneGraph:
+    graph = above(graph, min_score or 0)
     file = argument.path.name if argument and argument.path else ""
     return replace(graph, file=file, image=argument.decoded()) if argument else graph
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Annotated, Any, NotRequired
 
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 
 NAME_FILES = ("classes.txt", "obj.names", "data.yaml", "dataset.yaml")  # beside YOLO labels, or up to two folders above
 NOT_LABELS = ("classes.txt", "train.txt", "val.txt", "test.txt")
+COCO_FIELDS = ("image_id", "file_name", "category_id", "bbox", "score", "area", "iscrowd")
 NAMES_KEY = "input.names=FILE gives the names: COCO annotations, a YOLO data.yaml, or a name on each line"
 
 ByImage = dict[str, SceneGraph]
@@ -37,6 +39,14 @@ class Result(Region):
     category_id: Position
     score: NotRequired[Score]
     file_name: NotRequired[str]  # in newer Ultralytics files
+    fields: dict[str, Any]
+
+
+def _with_fields(record: Any) -> Any:
+    """What is not COCO's own bookkeeping passes through to the predicted graph."""
+    if not isinstance(record, dict):
+        return record
+    return with_outline(record) | {"fields": {key: value for key, value in record.items() if key not in COCO_FIELDS}}
 
 
 class CocoNames(TypedDict):
@@ -50,15 +60,17 @@ def read_coco(path: Path, vocabulary: Vocabulary, settings: InputSettings, *, an
     images = read_checked(CocoNames, names).get("images", []) if names and names.suffix.lower() == ".json" else []
     files = {image["id"]: image.get("file_name") or "" for image in images}
     rows: dict[str, list[Any]] = {key: [] for key in files if annotations}
-    outlined: Any = Annotated[Result, BeforeValidator(with_outline)]
+    fields: dict[str, list[dict[str, Any]]] = {}
+    outlined: Any = Annotated[Result, BeforeValidator(_with_fields)]
     for result in stream_checked(outlined, path, "annotations" if annotations else None):
         key, box = result["image_id"], corners(result, "xywh", "", PreprocessStats())
         if min(result["bbox"][2:]) < 0:
             raise SgpError(f"{path}: image {key} has the bbox {list(result['bbox'])}, which is not x, y, width, height")
         rows.setdefault(key, []).append((result["category_id"], *box, result.get("score", 1)))
+        fields.setdefault(key, []).append(result["fields"])
         files[key] = result.get("file_name") or files.get(key, "")
     tables = {key: np.array(each).reshape(-1, 6) for key, each in rows.items()}
-    return _graphs(tables, files, path, vocabulary, replace(settings, names=names))
+    return _graphs(tables, files, path, vocabulary, replace(settings, names=names), fields)
 
 
 def read_yolo(path: Path, vocabulary: Vocabulary, settings: InputSettings) -> ByImage:
@@ -83,7 +95,12 @@ def read_label_studio(path: Path, vocabulary: Vocabulary, settings: InputSetting
 
 
 def _graphs(
-    tables: Tables, files: Mapping[str, str], path: Path, vocabulary: Vocabulary, settings: InputSettings
+    tables: Tables,
+    files: Mapping[str, str],
+    path: Path,
+    vocabulary: Vocabulary,
+    settings: InputSettings,
+    fields: Mapping[str, list[dict[str, Any]]] | None = None,
 ) -> ByImage:
     used = {int(class_id) for table in tables.values() for class_id in np.unique(table[:, 0])}
     names = _class_names(used, path, vocabulary, settings)
@@ -95,10 +112,11 @@ def _graphs(
     names |= {class_id: f"id {class_id}" for class_id in unnamed}
     own, graphs = Vocabulary.of(dict.fromkeys(names.values()), ()), {}
     for key, table in tables.items():
-        table = table[table[:, 5] >= settings.min_score]
+        table = table[kept := table[:, 5] >= settings.min_score]
+        passed = list(compress(fields.get(key, ()), kept)) if fields else None
         labels = np.array([own.label_index[names[int(class_id)]] for class_id in table[:, 0]], np.int64)
         boxes, scores = table[:, 1:5].astype(np.float32), table[:, 5].astype(np.float32)
-        graphs[key] = SceneGraph(own, boxes, labels, np.empty((0, 3), np.int64), scores, file=files[key])
+        graphs[key] = SceneGraph(own, boxes, labels, np.empty((0, 3), np.int64), scores, file=files[key], fields=passed)
     return _translated(graphs, path, vocabulary, settings)
 
 

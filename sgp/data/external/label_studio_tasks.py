@@ -1,14 +1,11 @@
 """Predicted graphs as Label Studio's pre-annotations, with the labelling setup that they need."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-from sgp.data.graph_file import read_graphs
-from sgp.data.images import image_size
 from sgp.data.readers.label_studio_images import CLOUD, LOCAL_FILES
 from sgp.files import write_json, write_text
 from sgp.graph import UNKNOWN, SceneGraph, Vocabulary
@@ -21,17 +18,6 @@ def local_files_url(images: Path) -> str:
     """The address of a folder of images that lies directly in Label Studio's document root."""
     folder = images.absolute() if images.is_dir() else images.absolute().parent
     return f"{LOCAL_FILES}{quote(folder.name or folder.resolve().name)}/"
-
-
-def drafts(path: Path, images: Mapping[str, Path], vocabulary: Vocabulary, *, whole: bool) -> Iterator[SceneGraph]:
-    """The graphs of a file that are of `images`, with their sizes.
-
-    Unless they are wanted `whole`, a pair keeps only its best relation, and only if that is strong enough to be drawn.
-    """
-    for _, graph in read_graphs(path, vocabulary):
-        if graph.file in images:
-            draft = graph if whole else graph.with_rows(graph.leading_rows(min_score=graph.usual_min_score()))
-            yield replace(draft, size=image_size(images[graph.file], upright=True))
 
 
 def write_tasks(folder: Path, graphs: Iterable[SceneGraph], vocabulary: Vocabulary, url: str) -> None:

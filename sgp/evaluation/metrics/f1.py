@@ -52,9 +52,8 @@ class FinalMatches:
         labels = len(truth.vocabulary.labels)
         nodes, same = equal_keys(final.box_graph * labels + final.labels, graph * labels + truth.labels[rows])
         overlap = iou(final.boxes[nodes], truth.boxes[rows[same]])
-        nodes, rows, overlap = (column[overlap >= MIN_IOU] for column in (nodes, rows[same], overlap))
-        order = np.lexsort((rows, -overlap, nodes, -final.label_scores[nodes]))
-        return one_to_one(nodes, rows, order, len(final.boxes))
+        order = np.lexsort((same, -overlap, nodes, -final.label_scores[nodes]))
+        return one_to_one(nodes, rows[same], order[overlap[order] >= MIN_IOU], len(final.boxes))
 
     @cached_property
     def missed(self) -> Ints:

@@ -45,7 +45,7 @@ def select(graph: SceneGraph, top: int | None, min_score: float = 0) -> Content:
     With a `min_score` above 0, weaker relations and weak boxes are left out, and each arrow shows its score.
     """
     predicted, scores = graph.relation_scores is not None, graph.triple_scores()
-    with_scores = predicted and min_score > 0 and (scores < 1).any()
+    with_scores = predicted and (min_score > 0 or graph.is_final) and (scores < 1).any()
     strong = graph.leading_rows(top if predicted else None, min_score)
     kept = graph.relations[scores >= min_score if predicted else strong]
     predicates: dict[tuple[int, int], list[str]] = {}
@@ -63,7 +63,7 @@ def select(graph: SceneGraph, top: int | None, min_score: float = 0) -> Content:
     order = np.argsort(-box_scores, kind="stable").tolist()
     unlinked = [entity for entity in order if entity not in linked and box_scores[entity] >= min_box_score]
     limit = MAX_GUESSED_ENTITIES if (box_scores < 1).all() else MAX_PREDICTED_ENTITIES
-    room = (limit if predicted and top is not None else MAX_ENTITIES) - len(linked)
+    room = (limit if predicted and top is not None and not graph.is_final else MAX_ENTITIES) - len(linked)
     shown = sorted([*linked, *unlinked[: max(room, 0)]])
 
     counts = {"boxes": (len(shown), count), "related pairs": (len(pairs), len(np.unique(kept[:, :2], axis=0)))}
