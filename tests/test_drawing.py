@@ -14,13 +14,15 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from sgp.errors import SgpError
+from sgp.evaluation.causes import Cause
 from sgp.evaluation.examples import Example
+from sgp.evaluation.final_graph import Calibration
 from sgp.graph import UNKNOWN, SceneGraph, Vocabulary
 from sgp.reporting import pages
 from sgp.reporting.drawing import data_uri, draw
 from sgp.reporting.drawing.content import Arrow, initials, select
 from sgp.reporting.drawing.painting import BOX_COLOURS
-from sgp.reporting.example_charts import attention_map, side_by_side
+from sgp.reporting.example_charts import attention_map, errors_of, side_by_side
 from tests.commands import ROOT
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore:__array__:DeprecationWarning")  # from pycocotools
@@ -168,7 +170,7 @@ def test_an_unsure_graph_keeps_its_best_arrows():
 
 def test_detected_boxes_take_the_true_numbers_and_mistakes_are_marked_without_colour():
     boxes = np.array([[x, y, x + 100, y + 100] for y in (50.0, 350) for x in (20, 270, 520)])
-    truth = replace(scene([0, 1, 2, 3], [[0, 1, 2], [2, 0, 1]]), boxes=boxes[:4])
+    truth = replace(scene([0, 1, 2, 3], [[0, 1, 2], [2, 0, 1]]), boxes=boxes[:4], file="a.jpg")
     model = scene([1, 0, 1, 0, 2], [[3, 2, 2], [1, 2, 1]], relation_scores=np.array([0.9, 0.8]))
     model = replace(model, boxes=boxes[[3, 4, 1, 0, 5]] + 3)
     figures = side_by_side(Example(truth, model, truth, None), None)
@@ -177,13 +179,24 @@ def test_detected_boxes_take_the_true_numbers_and_mistakes_are_marked_without_co
     drawn = arrows(figures["model"])
     assert set(drawn) == {("man 0", "riding", "horse 1"), ("man 4 ✗", "✗ on", "horse 1"), ("hat 2 ?", "? on", "man 0")}
     assert len({patch.get_linestyle() for patch in drawn.values()}) == 3 and "horse 3 ✗" in texts(figures["model"])
-    assert title_and_foot(figures["model"])[0] == "Model: 1 right, 1 false ✗, 1 missed ?; R@50 50%"
+    assert title_and_foot(figures["model"]) == ["Model: a.jpg", "Edges: 1 right, 1 false ✗, 1 missed ?"]
+    of_predicate = side_by_side(Example(truth, model, None, None), None, predicate=2)["model"]
+    assert set(arrows(of_predicate)) == {("man 0", "riding", "horse 1")}
 
 
-def test_a_detectors_example_has_its_surest_boxes():
+def test_a_causes_drawing_has_only_its_errors_and_a_misplaced_box_beside_the_true_one():
+    boxes = np.array([[20.0, 50, 120, 150], [270, 50, 370, 150], [520, 50, 620, 150]])
+    truth = replace(scene([0, 1, 2], [[0, 1, 2], [2, 0, 1]]), boxes=boxes)
+    model = replace(truth, boxes=boxes + np.array([[0], [50], [0]]), relations=np.array([[0, 2, 1]]))
+    figure = errors_of(Cause.MISPLACED_BOX, Example(truth, model, None, None), None)
+    assert set(texts(figure)) == {"man 0", "horse 1 ?", "horse 3 ✗", "? riding"}
+
+
+def test_a_detectors_example_has_its_final_nodes():
     model = scene([0, 1, 2], label_scores=np.array([0.9, 0.1, 0.8]))
     truth = replace(scene([0, 1]), boxes=model.boxes[:2])
-    assert set(texts(side_by_side(Example(truth, model, None, None), None)["model"])) == {
+    example = Example(truth, model, None, None, calibration=Calibration(min_node_score=0.5))
+    assert set(texts(side_by_side(example, None)["model"])) == {
         "man 0",
         "horse 1 ?",
         "hat 2 ✗",
@@ -195,7 +208,7 @@ def test_an_example_with_too_many_arrows_keeps_its_mistakes():
     truth = replace(truth, boxes=np.array([[x, y, x + 50.0, y + 50] for x in (0, 250, 500) for y in (0, 200, 400)]))
     figure = side_by_side(Example(truth, truth.with_rows(np.arange(70)), None, None), None)["model"]
     assert [text.get_text() for text in figure.axes[0].texts].count("? on") == 2
-    assert title_and_foot(figure)[1] == "60 of 72 arrows shown, the mistakes first"
+    assert title_and_foot(figure)[1] == "Edges: 70 right, 2 missed ?; 60 of 72 shown"
 
 
 def test_what_is_left_out_is_counted():

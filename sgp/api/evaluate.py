@@ -217,12 +217,13 @@ def _finish(
             values = summary.metrics | (vars(summary.final) if summary.final else {})
             for name, (low, high) in summary.intervals.items():
                 values |= {f"{name}_low": low, f"{name}_high": high} if name in FINAL_METRICS else {}
+            values |= {f"errors/{name}": of.missed + of.false for name, of in summary.causes.items()}
             logger.values({f"{prefix}/{name}": value for name, value in values.items() if value is not None})
             classes = {"predicate": evaluation.by_predicate(writer.store.vocabulary), "label": summary.per_label}
             for kind, rows in ((kind, rows) for kind, rows in classes.items() if rows):
                 columns = [kind, *next(iter(rows.values()))]
                 logger.table(f"{prefix}/per_{kind}", columns, [[name, *row.values()] for name, row in rows.items()])
             logger.figures(f"{prefix}/examples", list(writer.examples[task].values()))
-    files = ["metrics.json", "tables.md", "tables.tex", *["report.html"] * writer.report]
+    files = ["metrics.json", "errors.csv", "tables.md", "tables.tex", *["report.html"] * writer.report]
     files += [f"{task}.jsonl" for task in writer.records if writer.export]
     return WrittenEvaluation(writer.out, files, tables, config["checkpoint"])

@@ -8,7 +8,7 @@ from sgp.evaluation.saved import METRICS_FILE, Protocol, TaskEvaluation, load_ev
 from sgp.graph import Task
 from sgp.output_folder import OutputFolder
 
-REPORT, TABLES = "report.html", "tables"
+REPORT, TABLES, ERRORS = "report.html", "tables", "errors.csv"
 ALWAYS_WRITTEN = (METRICS_FILE, f"{TABLES}.md", f"{TABLES}.tex", *map(recalls_name, Task))
 
 
@@ -33,7 +33,7 @@ def check_destination(
         if evaluation.summary.protocol.split == "test" != protocol.split:
             raise SgpError(f"{directory} holds test metrics: give split={protocol.split} another run_dir")
     folder = evaluation_folder(directory)
-    names = [*ALWAYS_WRITTEN, *([REPORT] if report else []), *map(export_name, exports)]
+    names = [*ALWAYS_WRITTEN, ERRORS, *([REPORT] if report else []), *map(export_name, exports)]
     for path in (path.resolve() for path in inputs if path):
         if path.parent == directory.resolve() and (path.name in names or folder.wrote(path.name)):
             raise SgpError(

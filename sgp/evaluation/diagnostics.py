@@ -1,4 +1,4 @@
-"""What the report shows beyond the metrics, gathered in the same pass over a split."""
+"""The causes of errors, and what else the report shows beyond the metrics, gathered in the same pass over a split."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -7,16 +7,18 @@ import numpy as np
 from torch import Tensor
 
 from sgp.batch import Batch, Scores
+from sgp.evaluation.causes import Cause, CauseCounts, Errors
 from sgp.evaluation.evaluator import Evaluator
-from sgp.evaluation.examples import Example, Selection, image_recalls
+from sgp.evaluation.examples import Example, Selection
+from sgp.evaluation.final_graph import Calibration
 from sgp.evaluation.matching import Matcher
+from sgp.evaluation.metrics.f1 import FinalMatches
 from sgp.evaluation.metrics.recall import Recall
 from sgp.evaluation.predictions import Rankings, ranked
 from sgp.evaluation.ranking import Ranking, debias, rank
 from sgp.graph import Floats, Graphs, Ints, SceneGraph, Task, starts
 
 CURVE = (0.0, 0.25, 0.5, 0.75, 1.0)  # the values of `debias` in the report's curve
-READABLE_RELATIONS = 7  # among equally bad images, those with about this many true relations are drawn
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,31 +60,43 @@ class DiagnosticsCollector:
     """Keeps a few examples of one task, and sums over the whole split."""
 
     def __init__(
-        self, truth: Graphs, task: Task, selection: Selection, listed_predicates: Sequence[int] | None = None
+        self,
+        truth: Graphs,
+        task: Task,
+        selection: Selection,
+        calibration: Calibration,
+        listed_predicates: Sequence[int] | None = None,
+        on_errors: Callable[[Task, Errors], None] = lambda task, errors: None,
     ) -> None:
-        self.truth, self.task, self.selection, self._listed = truth, task, selection, listed_predicates
+        self.truth, self.task, self.selection, self.calibration = truth, task, selection, calibration
+        self._listed, self._on_errors = listed_predicates, on_errors
+        self.causes = CauseCounts(truth)
         self.curve: dict[float, Evaluator] = {}
         self.topics: dict[int, Floats] = {}  # [K] for each image
         # For each true label: the attention that its boxes got, the pairs that could give it, and an even share's sum.
         self.attention = np.zeros((3, len(truth.vocabulary.labels)))
         self._examples: dict[int, Example] = {}
-        self._worst: list[tuple[float, float, int, int]] = []  # two recalls, a tie-breaker and the image
+        self._worst: dict[Cause, list[tuple[int, int]]] = {}  # minus the number of errors, and the image
 
     @property
     def examples(self) -> list[Example]:
         """Of the selected images; one that was never predicted has an empty graph."""
-        nothing = SceneGraph(self.truth.vocabulary, np.empty((0, 4)), np.empty(0, int), np.empty((0, 3), int))
-        images = self.selection.images
-        return [self._examples.get(image) or Example(self.truth[image], nothing, None, None) for image in images]
+        return [self._examples[image] for image in self.selection.images]
 
     @property
-    def worst(self) -> list[Example]:
-        return [self._examples[image] for *_, image in self._worst]
+    def worst(self) -> dict[Cause, list[Example]]:
+        """The images with the most errors of each cause."""
+        return {cause: [self._examples[image] for _, image in worst] for cause, worst in self._worst.items()}
 
     def watch(self, predictions: Iterable[tuple[Ints, BatchPrediction]]) -> Rankings:
+        unseen = np.ones(len(self.truth), bool)
         for images, prediction in predictions:
+            unseen[images] = False
             self._add(images, prediction)
             yield images, prediction.ranking
+        nothing = SceneGraph(self.truth.vocabulary, np.empty((0, 4)), np.empty(0, int), np.empty((0, 3), int))
+        for images, prediction in of_graphs((image, nothing) for image in np.flatnonzero(unseen).tolist()):
+            self._add(images, prediction)
 
     def _add(self, images: Ints, prediction: BatchPrediction) -> None:
         truth, vocabulary, ranking = self.truth, self.truth.vocabulary, prediction.ranking
@@ -92,9 +106,9 @@ class DiagnosticsCollector:
             self.curve[t].add(images, adjusted)
         if prediction.topics is not None:
             self.topics.update(zip(images.tolist(), prediction.topics, strict=True))
-        if self.selection.worst:
-            self._update_worst(images, ranking)
-        kept = {*self.selection.images, *(image for *_, image in self._worst)}
+        if len(truth.relations):
+            self._add_errors(FinalMatches.of(Matcher(truth, images, ranking), self.calibration))
+        kept = {*self.selection.images, *(image for worst in self._worst.values() for _, image in worst)}
         self._examples = {image: example for image, example in self._examples.items() if image in kept}
 
         counts = np.diff(ranking.box_starts)
@@ -110,12 +124,15 @@ class DiagnosticsCollector:
                     np.add.at(sums, labels, values)
             if image in kept:
                 baseline = prediction.baseline.graph(index, vocabulary) if prediction.baseline else None
-                self._examples[image] = Example(truth[image], ranking.graph(index, vocabulary), baseline, attention)
+                graph = ranking.graph(index, vocabulary)
+                self._examples[image] = Example(truth[image], graph, baseline, attention, self.task, self.calibration)
 
-    def _update_worst(self, images: Ints, ranking: Ranking) -> None:
-        recalls = image_recalls(Matcher(self.truth, images, ranking), self.selection.predicate)
-        for image, (recall, early_recall) in zip(images.tolist(), recalls.tolist(), strict=True):
-            if early_recall < 100:
-                relations = int(self.truth.relation_counts[image])
-                self._worst.append((recall, early_recall, abs(relations - READABLE_RELATIONS), image))
-        self._worst = sorted(self._worst)[: self.selection.worst]
+    def _add_errors(self, matches: FinalMatches) -> None:
+        errors, predicate = Errors.of(matches, self.task), self.selection.predicate
+        self.causes.add(errors, len(matches.edges))
+        self._on_errors(self.task, errors)
+        wanted = (errors.triples[:, 2] == predicate) | (predicate is None)
+        for cause in map(Cause, np.unique(errors.causes[wanted]) if self.selection.worst else ()):
+            images, counts = np.unique(errors.images[wanted & (errors.causes == cause)], return_counts=True)
+            found = zip((-counts).tolist(), images.tolist(), strict=True)
+            self._worst[cause] = sorted([*self._worst.get(cause, []), *found])[: self.selection.worst]

@@ -6,17 +6,19 @@ from itertools import islice
 from typing import Self
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from sgp.data.store import Store
 from sgp.errors import SgpError, first_few
-from sgp.evaluation.matching import MIN_IOU, MISSED, Matcher, iou
-from sgp.evaluation.ranking import TOP, rank_graphs
-from sgp.graph import TOP_DRAWN, Floats, Graphs, Ints, SceneGraph
+from sgp.evaluation.causes import RIGHT, Cause, Errors, Nodes
+from sgp.evaluation.final_graph import AS_GIVEN, Calibration
+from sgp.evaluation.matching import Matcher
+from sgp.evaluation.metrics.f1 import FinalMatches
+from sgp.evaluation.ranking import rank_graphs
+from sgp.graph import TOP_DRAWN, Floats, Graphs, Ints, SceneGraph, Task
 
-EXAMPLES, WORST, MAX_CHOSEN = 4, 3, 100  # images
+EXAMPLES, MAX_CHOSEN = 4, 100  # images
+WORST = 2  # images for each cause of error
 READABLE = 40  # random images have at most this many boxes and relations, where there is a choice
-RECALL_AT = 50
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Selection:
 
     images: Sequence[int] = ()
     predicate: int | None = None
-    worst: int = 0  # how many of the worst images to keep
+    worst: int = 0  # how many of each cause's worst images to keep
     random: bool = False  # whether `images` were drawn at random
 
     @classmethod
@@ -63,87 +65,52 @@ class Example:
     model: SceneGraph
     baseline: SceneGraph | None
     attention: Floats | None  # [N, N] what each subject (row) pays to each object
+    task: Task = Task.SGDET
+    calibration: Calibration = AS_GIVEN
 
 
 @dataclass(frozen=True, eq=False)
 class MarkedGraph:
-    """The part of a prediction that the report draws, with what it missed. Each is "right", "false" or "missed"."""
+    """A final graph, with what it missed. Each box and edge is "right", "false" or "missed"."""
 
-    graph: SceneGraph  # box i is the match of true box i, or that box if it has none; the other predicted boxes follow
+    graph: SceneGraph  # box i is the node on true box i, or that box if it has none; the other nodes follow
     box_marks: list[str]  # [N]
-    marks: list[str]  # [T]
-    recall: float | None  # the whole prediction's R@50; None if the image has no true relation
+    marks: list[str]  # [T] the edges by falling score, and then the missed ones
+    causes: Ints  # [T] RIGHT for a right edge
+    stand_ins: dict[int, int]  # for a true box without a node on it, a misplaced node
+    surest: list[int]  # false nodes, as many as are worth drawing without an edge
 
     @classmethod
-    def of(cls, graph: SceneGraph, truth: SceneGraph, predicate: int | None = None) -> Self:
-        """As many relations as `truth` has. Given a `predicate`: the predictions on its true pairs, and those of it."""
+    def of(cls, graph: SceneGraph, example: Example) -> Self:
+        truth = example.truth
         batch = Matcher(Graphs.of(truth.vocabulary, [truth]), np.array([0]), rank_graphs([graph]))
-        ranking, entries = batch.ranking, np.flatnonzero(batch.constrained_ranks < TOP)
-        matches = batch.matches(entries)
-        if predicate is None:
-            entries = entries[: len(truth.relations) or TOP_DRAWN]
-        else:
-            on_true_pairs = matches.entries[
-                (matches.overlap >= MIN_IOU) & (truth.relations[matches.rows, 2] == predicate)
-            ]
-            others = np.setdiff1d(entries[ranking.relations[entries, 2] == predicate], on_true_pairs)
-            entries = np.concatenate([np.unique(on_true_pairs), others[:TOP_DRAWN]])
-        hits = matches.where(matches.hit & np.isin(matches.entries, entries))
-        missed = np.unique(np.delete(truth.relations, hits.rows, axis=0), axis=0)
-        missed = missed if predicate is None else missed[missed[:, 2] == predicate]
-        marks = np.where(np.isin(entries, hits.entries), "right", "false").tolist() + ["missed"] * len(missed)
+        matches = FinalMatches.of(batch, example.calibration)
+        final, nodes, errors = matches.graphs.ranking, Nodes.of(matches, example.task), Errors.of(matches, example.task)
 
-        relations = ranking.relations[entries]
-        numbers = _numbers(graph, truth, relations[:, :2])
-        relations[:, :2] = numbers[relations[:, :2]]
-        rows = len(graph.boxes) + np.arange(max(len(truth.boxes), numbers.max(initial=-1) + 1))
-        rows[numbers[numbers >= 0]] = np.flatnonzero(numbers >= 0)  # of the predicted boxes, then the true ones
-        boxes, labels = np.vstack([graph.boxes, truth.boxes])[rows], np.append(graph.labels, truth.labels)[rows]
-        box_marks = np.full(len(rows), "false", object)
-        box_marks[np.flatnonzero(labels[: len(truth.labels)] == truth.labels)] = "right"
-        box_marks[rows >= len(graph.boxes)] = "missed"
-        recall = image_recalls(batch, predicate)[0, 0]
-        merged = replace(truth, boxes=boxes, labels=labels, relations=np.vstack([relations, missed]))
-        return cls(merged, box_marks.tolist(), marks, None if np.isnan(recall) else float(recall))
+        by_score = np.argsort(-final.label_scores, kind="stable")
+        on_a_box = by_score[np.isin(nodes.faults[by_score], (RIGHT, Cause.WRONG_LABEL))]
+        objects, first = np.unique(nodes.objects[on_a_box], return_index=True)
+        others = by_score[~np.isin(by_score, on_a_box[first])]
+        rows = np.append(len(final.boxes) + np.arange(len(truth.boxes)), others)  # of the nodes, then the true boxes
+        rows[objects] = on_a_box[first]
+        numbers = np.argsort(rows)[: len(final.boxes)]
+        is_right = np.append(nodes.faults, np.zeros(len(truth.boxes)))[rows] == RIGHT
+        box_marks = np.select([rows >= len(final.boxes), is_right], ["missed", "right"], "false").tolist()
 
-
-def _numbers(graph: SceneGraph, truth: SceneGraph, ends: Ints) -> Ints:
-    """[N] for each predicted box: the index of the true box that it matches, a later number, or -1 if it is not drawn.
-
-    The boxes at the `ends` of arrows are drawn. Without true relations, so are as many of the surest as are true.
-    """
-    count, true_count = len(graph.boxes), len(truth.boxes)
-    if np.array_equal(graph.boxes, truth.boxes):
-        return np.arange(count)
-    drawn, overlap = np.isin(np.arange(count), ends), iou(graph.boxes[:, None], truth.boxes)
-    if not len(truth.relations):
-        scores = np.ones(count) if graph.label_scores is None else graph.label_scores
-        drawn[np.argsort(-scores, kind="stable")[:true_count]] = True
-        overlap[~drawn] = 0
-    fit = (overlap >= MIN_IOU) * (overlap + (graph.labels[:, None] == truth.labels) + 2 * drawn[:, None])
-    rows, columns = linear_sum_assignment(fit, maximize=True)
-    numbers = np.full(count, -1)
-    numbers[rows] = np.where(fit[rows, columns] > 0, columns, -1)
-    unmatched = drawn & (numbers < 0)
-    numbers[unmatched] = true_count + np.arange(unmatched.sum())
-    return numbers
-
-
-def image_recalls(batch: Matcher, predicate: int | None) -> Floats:
-    """[G, 2] each image's R@50, and its recall at as many entries as it has true relations.
-
-    Given a `predicate`, only its relations are to be found. NaN where there is nothing to find.
-    """
-    truth, ranks, (graph, rows) = batch.truth, batch.constrained_ranks, batch.true_rows
-    matches = batch.matches(np.flatnonzero(ranks < TOP))
-    found_at = np.full(len(truth.relations), MISSED, np.int16)
-    np.minimum.at(found_at, matches.rows[matches.hit], ranks[matches.entries[matches.hit]])
-    if predicate is not None:
-        graph, rows = (column[truth.relations[rows, 2] == predicate] for column in (graph, rows))
-    limits = RECALL_AT, truth.relation_counts[batch.images[graph]]
-    found = np.column_stack([np.bincount(graph, found_at[rows] < k, len(batch.images)) for k in limits])
-    totals = np.bincount(graph, minlength=len(batch.images))[:, None]
-    return np.where(totals > 0, 100 * found / totals.clip(min=1), np.nan)
+        missed, edges = truth.relations[errors.rows[errors.missed]], len(final.relations)
+        causes = np.append(np.full(edges, RIGHT), errors.causes[errors.missed])
+        causes[errors.rows[~errors.missed]] = errors.causes[~errors.missed]
+        marks = np.where(causes[:edges] == RIGHT, "right", "false").tolist() + ["missed"] * len(missed)
+        merged = replace(
+            truth,
+            boxes=np.vstack([final.boxes, truth.boxes])[rows],
+            labels=np.append(final.labels, truth.labels)[rows],
+            relations=np.vstack([np.column_stack([numbers[final.ends], final.relations[:, 2]]), missed]),
+        )
+        misplaced = others[nodes.faults[others] == Cause.MISPLACED_BOX][::-1]
+        stand_ins = dict(zip(nodes.objects[misplaced].tolist(), numbers[misplaced].tolist(), strict=True))
+        surest = numbers[others[: max(len(truth.boxes) // 2, TOP_DRAWN)]].tolist()
+        return cls(merged, box_marks, marks, causes, stand_ins, surest)
 
 
 def _random_images(store: Store, split: str, predicate: int | None, seed: int) -> list[int]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from sgp.data.store import Store
 from sgp.errors import SgpError
+from sgp.evaluation.causes import CauseSummary
 from sgp.evaluation.evaluator import Result, metric_names
 from sgp.evaluation.metrics.average_precision import Threshold, TripleAP
 from sgp.evaluation.metrics.box_map import BoxMAP
@@ -131,6 +132,7 @@ class TaskSummary:
     per_label: dict[str, ClassMetrics] = field(default_factory=dict)  # "boxes", the final nodes', and in SGDet "AP50"
     per_predicate: dict[str, ClassMetrics] = field(default_factory=dict)  # of the final edges
     final: FinalSummary | None = None
+    causes: dict[str, CauseSummary] = field(default_factory=dict)  # of the final graphs' errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +141,14 @@ class TaskEvaluation:
     recalls: Recalls | None  # None for a split that has boxes only
 
     @classmethod
-    def of(cls, result: Result, protocol: Protocol, source: Source, seed: int) -> Self:
+    def of(
+        cls,
+        result: Result,
+        protocol: Protocol,
+        source: Source,
+        seed: int,
+        causes: dict[str, CauseSummary] | None = None,
+    ) -> Self:
         recalls, final = result.recalls, result.final
         summary = TaskSummary(
             result.task,
@@ -153,6 +162,7 @@ class TaskEvaluation:
             per_label={} if result.task == Task.PREDCLS else _per_label(result),
             per_predicate=final.per_predicate() if final else {},
             final=FinalSummary.of(final) if final else None,
+            causes=causes or {},
         )
         return cls(summary, recalls)
 
@@ -215,6 +225,8 @@ def _metrics_file(records: Sequence[TaskEvaluation], vocabulary: Vocabulary) -> 
         content["per_label"] = per_label
     if finals := {task: asdict(of.final) for task, of in tasks.items() if of.final}:
         content["final"] = finals
+    if causes := {task: asdict(of)["causes"] for task, of in tasks.items() if of.causes}:
+        content["causes"] = causes
     if thresholds := {task: asdict(of.threshold) for task, of in tasks.items() if of.threshold}:
         content["threshold"] = thresholds
     if comparisons := {task: asdict(of.comparison) for task, of in tasks.items() if of.comparison}:

@@ -15,7 +15,6 @@ from sgp.data.store import Store
 from sgp.errors import SgpError
 from sgp.evaluation.diagnostics import DiagnosticsCollector
 from sgp.evaluation.evaluator import Result
-from sgp.evaluation.examples import Example
 from sgp.evaluation.metrics.average_precision import TripleAP
 from sgp.evaluation.metrics.entity_accuracy import EntityAccuracy
 from sgp.evaluation.metrics.recall import Recall
@@ -25,13 +24,14 @@ from sgp.evaluation.saved import TaskSummary, per_predicate
 from sgp.files import write_text
 from sgp.graph import UNKNOWN, Floats, Graphs, Ints, Task
 from sgp.reporting import charts
+from sgp.reporting.cause_report import WORDS, Diagnosis
 from sgp.reporting.drawing import data_uri
 from sgp.reporting.drawing.content import select
 from sgp.reporting.drawing.painting import paint
-from sgp.reporting.example_charts import attention_map, side_by_side
+from sgp.reporting.example_charts import attention_map, errors_of, side_by_side
 from sgp.reporting.pages import render
 from sgp.reporting.tables import Table
-from sgp.reporting.task_tables import TITLES, heading, tables_of
+from sgp.reporting.task_tables import TITLES, caveats, heading, tables_of
 
 log = logging.getLogger(__name__)
 
@@ -47,10 +47,10 @@ class TaskDiagnostics:
     collector: DiagnosticsCollector
 
 
-def draw_examples(store: Store, collector: DiagnosticsCollector, examples: Sequence[Example]) -> dict[str, Figure]:
+def draw_examples(store: Store, collector: DiagnosticsCollector) -> dict[str, Figure]:
     """By caption: each image's truth, and then its predictions."""
     figures: dict[str, Figure] = {}
-    for example in examples:
+    for example in collector.examples:
         panels = side_by_side(example, _image(store, example.truth.file), collector.selection.predicate)
         figures |= {f"Image {example.truth.image_id}: {name}": figure for name, figure in panels.items()}
     return figures
@@ -70,10 +70,14 @@ def write_report(
     sections = [
         {
             "title": TITLES[of.task],
-            "tables": tables_of(of),
+            "task": of.task,
+            "heading": heading(of),
+            "diagnosis": Diagnosis.of(of),
+            "tables": [_shortened(table, of) for table in tables_of(of) if table.header[0] != "Label"],
+            "labels": _label_table(of, store),
             "details": _details(store, of, diagnostics[of.task], examples[of.task]) if of.task in diagnostics else None,
         }
-        for of in summaries
+        for of in reversed(summaries)  # the task that is given least comes first
     ]
     context, topics = None, []
     if "context" in model_diagnostics:
@@ -86,6 +90,8 @@ def write_report(
         "evaluation.html",
         models=models,
         warnings=dict.fromkeys(warning for of in summaries for warning in of.source.warnings),
+        caveats=dict.fromkeys(note for of in summaries for note in caveats(replace(of.source, warnings=()))),
+        words=WORDS,
         protocol=protocol,
         has_relations=len(truth.relations) > 0,
         sections=sections,
@@ -96,7 +102,32 @@ def write_report(
     write_text(path, page)
 
 
-def _predicate_table(summary: TaskSummary, rows: Mapping[str, Mapping[str, Any]]) -> Table:
+def _shortened(table: Table, summary: TaskSummary) -> Table:
+    """A page says once what was scored, and with which caveats."""
+    caption = table.caption
+    for repeated in (heading(summary), *caveats(summary.source)):
+        caption = caption.replace(repeated, "")
+    return replace(table, caption=caption.strip())
+
+
+def _label_table(summary: TaskSummary, store: Store) -> Table | None:
+    """The weakest label first."""
+    if not summary.per_label:
+        return None
+    train = store.splits.get("train")
+    trained = dict(zip(store.vocabulary.labels, train.label_counts, strict=True)) if train else {}
+    names = [name for name in ("AP50", "F1", "precision", "recall") if name in next(iter(summary.per_label.values()))]
+    rows = [
+        [label, f"{trained.get(label, 0):,}", f"{row['boxes']:,}"]
+        + ["-" if row[name] is None else f"{row[name]:.1f}" for name in names]
+        for label, row in sorted(summary.per_label.items(), key=lambda item: [item[1][name] or 0 for name in names])
+    ]
+    caption = "In percent, the weakest first. " + "AP50 is of all boxes; " * ("AP50" in names)
+    caption += "F1, precision and recall are of the final graph's nodes."
+    return Table(caption, ["Label", "Training boxes", "Boxes here", *names], rows)
+
+
+def _predicate_table(rows: Mapping[str, Mapping[str, Any]]) -> Table:
     """From `saved.per_predicate`."""
     names = [name for name in next(iter(rows.values())) if "@" in name]
     cells = [
@@ -104,7 +135,7 @@ def _predicate_table(summary: TaskSummary, rows: Mapping[str, Mapping[str, Any]]
         for name, row in sorted(rows.items(), key=lambda item: -item[1]["relations"])
         if row["relations"]
     ]
-    caption = f"{heading(summary)} Percent; R has the graph constraint and ng-R does not."
+    caption = "Percent; R has the graph constraint and ng-R does not."
     return Table(caption, ["Predicate", "Group", "True relations", *names], cells, words=2)
 
 
@@ -117,7 +148,7 @@ def _details(
     predicate, predicate_table = collector.selection.predicate, None
     if result.recalls:
         predicates = per_predicate(result.recalls, vocabulary)
-        predicate_table = _predicate_table(summary, predicates)
+        predicate_table = _predicate_table(predicates)
         figures["against_k"] = charts.recall_against_k(result.recalls)
         figures["per_predicate"] = charts.recall_per_predicate(predicates)
         if len((precision := result.of(TripleAP).curve()).scores):
@@ -129,13 +160,18 @@ def _details(
     return {
         "charts": _embedded(figures),
         "examples": _embedded(examples),
-        "worst": _embedded(draw_examples(store, collector, collector.worst)),
+        "worst": {
+            cause: _embedded(
+                {e.truth.image_id: errors_of(cause, e, _image(store, e.truth.file), predicate) for e in of}
+            )
+            for cause, of in collector.worst.items()
+        },
         "attention": _embedded({e.truth.image_id: attention_map(e, _image(store, e.truth.file)) for e in attended}),
         "panels": 3 if any(example.baseline for example in collector.examples) else 2,
         "random": collector.selection.random,
         "predicate": None if predicate is None else vocabulary.predicates[predicate],
         "predicate_table": predicate_table,
-        "confusions": [table for table in _confusions(summary, result) if table.rows],
+        "confusions": [table for table in _confusions(result) if table.rows],
     }
 
 
@@ -143,7 +179,7 @@ def _embedded(figures: Mapping[str, Figure]) -> dict[str, str]:
     return {name: data_uri(figure) for name, figure in figures.items()}
 
 
-def _confusions(summary: TaskSummary, result: Result) -> Iterator[Table]:
+def _confusions(result: Result) -> Iterator[Table]:
     """The commonest wrong predicates, and the commonest wrong labels."""
     truth, columns = result.truth, ["Predicted", "Times", "Share of the true"]
     if result.recalls:
@@ -151,11 +187,11 @@ def _confusions(summary: TaskSummary, result: Result) -> Iterator[Table]:
         missed = (result.recalls.ranks[0, CONSTRAINED] >= TOP) & (predicted > 0)
         rows = _commonest(truth.relations[:, 2], predicted, missed, truth.vocabulary.predicates)
         what = f"true relations whose ends are in the constrained top {TOP}, but only with another predicate"
-        yield Table(f"Predicates: {what}. {heading(summary)}", ["True predicate", *columns], rows, words=2)
+        yield Table(f"Predicates: {what}.", ["True predicate", *columns], rows, words=2)
     if result.task != Task.SGDET:
         labels = result.of(EntityAccuracy).predicted_labels
         rows = _commonest(truth.labels, labels, (labels != truth.labels) & (labels != UNKNOWN), truth.vocabulary.labels)
-        yield Table(f"Labels of the annotated boxes. {heading(summary)}", ["True label", *columns], rows, words=2)
+        yield Table("Labels of the annotated boxes.", ["True label", *columns], rows, words=2)
 
 
 def _commonest(true: Ints, predicted: Ints, wrong: Any, names: Sequence[str]) -> list[list[str]]:

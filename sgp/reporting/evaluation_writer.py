@@ -8,8 +8,17 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from sgp.data.store import Store
-from sgp.evaluation.destination import REPORT, TABLES, check_destination, evaluation_folder, export_name, stale_files
+from sgp.evaluation.destination import (
+    ERRORS,
+    REPORT,
+    TABLES,
+    check_destination,
+    evaluation_folder,
+    export_name,
+    stale_files,
+)
 from sgp.evaluation.diagnostics import BatchPrediction, DiagnosticsCollector
+from sgp.evaluation.error_file import ErrorFile
 from sgp.evaluation.evaluator import evaluate
 from sgp.evaluation.examples import ExampleSettings, Selection
 from sgp.evaluation.final_graph import AS_GIVEN, Calibration
@@ -43,6 +52,7 @@ class EvaluationWriter:
             Selection.of(examples or ExampleSettings(), store, protocol.split, seed) if report else Selection()
         )
         self._folder, self._cleanup = evaluation_folder(out), ExitStack()
+        self._errors = ErrorFile(store.split(protocol.split))
 
     def score(
         self,
@@ -54,13 +64,15 @@ class EvaluationWriter:
         """`predictions` come from a model's batches, or from whole graphs through `diagnostics.of_graphs`."""
         check_destination(self.out, self.protocol, report=self.report, exports=[task] if self.export else [])
         store, split = self.store, self.protocol.split
-        collector = DiagnosticsCollector(store.split(split), task, self._selection, store.listed_predicates)
+        collector = DiagnosticsCollector(
+            store.split(split), task, self._selection, calibration, store.listed_predicates, self._errors.add
+        )
         rankings = collector.watch(predictions)
         if self.export:
             rankings = exported(rankings, store.split(split), self._scratch / export_name(task))
         result = evaluate(store, split, task, rankings, calibration)
         self._diagnostics[task] = TaskDiagnostics(result, collector)
-        self.records[task] = TaskEvaluation.of(result, self.protocol, source, self.seed)
+        self.records[task] = TaskEvaluation.of(result, self.protocol, source, self.seed, collector.causes.summary())
 
     def compare(self, others: Mapping[Task, TaskEvaluation]) -> None:
         """With evaluations of the same truth, for tasks that were scored."""
@@ -71,7 +83,7 @@ class EvaluationWriter:
     def examples(self) -> dict[Task, dict[str, Figure]]:
         """Drawings of true and predicted graphs, by image id; none without a report."""
         collectors = {task: diagnostics.collector for task, diagnostics in self._diagnostics.items()}
-        return {task: draw_examples(self.store, each, each.examples) for task, each in collectors.items()}
+        return {task: draw_examples(self.store, each) for task, each in collectors.items()}
 
     def write(self, model_diagnostics: Mapping[str, Floats]) -> str:
         """Returns the tables of the tasks that were scored, as text."""
@@ -82,6 +94,7 @@ class EvaluationWriter:
             save_evaluations(self._scratch, evaluations, self.store.vocabulary)
             tables = [table for of in (tables_of, class_tables) for summary in summaries for table in of(summary)]
             write_tables(tables, self._scratch / TABLES)
+            self._errors.write(self._scratch / ERRORS, self.out / ERRORS, evaluations.keys() - self.records.keys())
             if self.report:
                 page = self._scratch / REPORT
                 write_report(page, self.store, summaries, self._diagnostics, self.examples, model_diagnostics)

@@ -45,7 +45,7 @@ def test_an_export_stays_only_beside_the_metrics_of_its_weights(write, tmp_path)
     write("a")
     assert {"predcls.jsonl", "sgcls.jsonl"} <= set(contents(tmp_path)) and "report.html" not in contents(tmp_path)
     write("b")
-    names = [".evaluation-files.json", "metrics.json", "recalls-sgcls.npz", "tables.md", "tables.tex"]
+    names = [".evaluation-files.json", "errors.csv", "metrics.json", "recalls-sgcls.npz", "tables.md", "tables.tex"]
     assert sorted(path.name for path in tmp_path.iterdir()) == names
 
 

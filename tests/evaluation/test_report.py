@@ -11,8 +11,10 @@ from PIL import Image
 from sgp.data.store import Store
 from sgp.errors import SgpError
 from sgp.evaluation import examples
+from sgp.evaluation.causes import Cause
 from sgp.evaluation.diagnostics import BatchPrediction, DiagnosticsCollector, of_graphs
-from sgp.evaluation.examples import ExampleSettings, MarkedGraph, Selection
+from sgp.evaluation.examples import ExampleSettings, Selection
+from sgp.evaluation.final_graph import AS_GIVEN
 from sgp.evaluation.ranking import rank_graphs
 from sgp.graph import Graphs, SceneGraph, Task, Vocabulary
 from tests.commands import sgp
@@ -39,13 +41,16 @@ def test_a_gpi_report_has_the_curve_the_examples_and_attention(gpi_run, tmp_path
     text, figures = page(tmp_path / "a")
     assert "Shapes, val split, 12 images, debias=0.3" in text and "These are not test metrics" in text
     assert f"{metrics(tmp_path / 'a')['sgcls']['R@50']:.1f} [" in text
+    linked = re.findall('href="#(sgcls-[a-z_]+)"', text)
+    occur = [name for name, of in metrics(tmp_path / "a")["causes"]["sgcls"].items() if of["missed"] + of["false"]]
+    assert linked == re.findall('<h3 id="([^"]+)', text) and len(linked) == len(occur) > 0
     assert figures == [
         "Recall against K",
         "Precision against recall",
         "Mean recall against recall",
         "Recall and frequency of each predicate",
         *["True and predicted graphs"] * 3,  # the truth, the model and its baseline
-        *["One of the worst images"] * 3,
+        *["One of the worst images"] * len(occur),
         "Where one entity attends",
         "Mean attention per label",
     ]
@@ -79,6 +84,8 @@ def test_an_evaluation_joins_its_training_run_in_wandb(shapes, baseline_run, tmp
     logged, found = {name: value for step in run.history for name, value in step.items()}, metrics(tmp_path)
     assert "threshold" not in found  # it is never chosen on test
     assert logged["test/sgcls/R@50"] == found["sgcls"]["R@50"]
+    low = found["causes"]["sgcls"]["low score"]
+    assert logged["test/sgcls/errors/low score"] == low["missed"]
     table = json.loads((run.folder / "files" / logged["test/sgcls/per_predicate.path"]).read_text())
     rows = {name: dict(zip(table["columns"][1:], row, strict=True)) for name, *row in table["data"]}
     assert rows == found["per_predicate"]["sgcls"]
@@ -98,7 +105,7 @@ def test_names_stay_text_and_confusions_are_counted(shapes, tmp_path):
 
     text, _ = page(tmp_path)
     assert not re.search("<script>|<b>|<i>", text)
-    cells = re.findall(r"<td[^>]*>([^<]*)", text.partition("True label")[2])
+    cells = re.findall(r"<td[^>]*>([^<]*)", text.partition("True label")[2].partition("</table>")[0])
     confused = [name.replace("<", "&lt;").replace(">", "&gt;") for name in labels[:2]]
     assert cells == [*confused, str((truth.labels == 0).sum()), "100%"]
     assert r"\<b\>R\&D\|100%" in (tmp_path / "tables.md").read_text()
@@ -107,7 +114,7 @@ def test_names_stay_text_and_confusions_are_counted(shapes, tmp_path):
 
 def test_attention_is_credited_to_the_box_that_receives_it():
     graph = SceneGraph(VOCABULARY, np.zeros((3, 4), np.float32), np.array([0, 1, 1]), np.array([[0, 1, 1]]))
-    collector = DiagnosticsCollector(Graphs.of(VOCABULARY, [graph]), Task.SGCLS, Selection(images=[0]))
+    collector = DiagnosticsCollector(Graphs.of(VOCABULARY, [graph]), Task.SGCLS, Selection(images=[0]), AS_GIVEN)
     prediction = BatchPrediction(rank_graphs([graph]), attention=np.array([0.25, 0.75, 1, 0, 0.5, 0.5]))
     list(collector.watch([(np.array([0]), prediction)]))
     assert collector.examples[0].attention.tolist() == [[0, 0.25, 0.75], [1, 0, 0], [0.5, 0.5, 0]]
@@ -123,23 +130,15 @@ def predicted(*relations):
     return replace(TRUTH, relations=np.array(relations), relation_scores=1 / np.arange(2, 2 + len(relations)))
 
 
-def test_drawn_arrows_are_marked_and_can_be_limited_to_a_predicate():
-    graph = predicted([0, 1, 1], [2, 0, 3], [1, 2, 3], [0, 2, 2])
-    marked, of_predicate = MarkedGraph.of(graph, TRUTH), MarkedGraph.of(graph, TRUTH, predicate=2)
-    assert marked.graph.relations.tolist() == [[0, 1, 1], [2, 0, 3], [1, 2, 2]]
-    assert (marked.marks, marked.recall) == (["right", "false", "missed"], 50)
-    assert (of_predicate.graph.relations.tolist(), of_predicate.recall) == ([[1, 2, 3], [0, 2, 2], [1, 2, 2]], 0)
-
-
-@pytest.mark.parametrize(("predicate", "expected"), [(None, [3, 1, 2]), (1, [3, 2])])
-def test_the_worst_images_have_the_lowest_recall(predicate, expected):
-    right, wrong = TRUTH.relations.tolist(), [[2, 0, 1], [2, 1, 1]]
-    graphs = [predicted(*right), predicted(right[0]), predicted(*wrong, *right), predicted(*wrong)]
+@pytest.mark.parametrize(("predicate", "low_score", "direction"), [(None, [3, 1], [2]), (1, [3], [2]), (2, [1, 3], [])])
+def test_each_cause_has_the_images_with_most_of_its_errors(predicate, low_score, direction):
+    first, second = TRUTH.relations.tolist()
+    graphs = [predicted(first, second), predicted(first), predicted([1, 0, 1], second), predicted([2, 0, 3])]
     truth = Graphs.of(VOCABULARY, [replace(TRUTH, image_id=str(image)) for image in range(4)])
-    collector = DiagnosticsCollector(truth, Task.SGCLS, Selection(predicate=predicate, worst=3))
-    for image, graph in enumerate(graphs):
-        list(collector.watch(of_graphs([(image, graph)])))
-    assert [int(example.truth.image_id) for example in collector.worst] == expected
+    collector = DiagnosticsCollector(truth, Task.SGCLS, Selection(predicate=predicate, worst=2), AS_GIVEN)
+    list(collector.watch(batch for each in enumerate(graphs) for batch in of_graphs([each])))
+    worst = {cause: [int(example.truth.image_id) for example in each] for cause, each in collector.worst.items()}
+    assert (worst[Cause.LOW_SCORE], worst.get(Cause.WRONG_DIRECTION, [])) == (low_score, direction)
 
 
 def test_examples_can_be_chosen_by_id_or_by_predicate(shapes):
