@@ -115,7 +115,8 @@ class Errors:
             np.vstack([truth.triples[missed], false_triples]),
             np.vstack([true_ends, nodes.objects[ends]]),
         )
-        labels = np.where(objects == UNMATCHED, triples[:, :2], truth.labels[objects])
+        labels = triples[:, :2].copy()
+        labels[objects != UNMATCHED] = truth.labels[objects[objects != UNMATCHED]]
         return cls(
             missed=np.arange(len(causes)) < len(missed),
             rows=np.append(missed, false),
@@ -151,7 +152,9 @@ def _true_faults(matches: FinalMatches, nodes: Nodes, ends: Ints) -> Ints:
 
 
 def _edge_causes(edges: Ints, others: Ints, unmatched: Ints, rivals: Ints, otherwise: Cause) -> Ints:
-    """[M] for edges between right boxes, from the other side's edges: all, the unmatched, and those that may explain."""
+    """[M] for edges between right boxes, beside the other side's: all of them, the unmatched ones, and the `rivals`
+    that may have been taken for them.
+    """
 
     def among(ours: Ints, theirs: Ints) -> NDArray[np.bool_]:
         weights = np.array([MAX_BOXES * 2, 1, 2**44])[: ours.shape[1]]  # an edge's ends are under MAX_BOXES apart
