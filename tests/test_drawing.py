@@ -125,15 +125,25 @@ def test_arrows_join_nested_boxes_both_ways_and_a_box_to_itself():
 
 
 def test_a_crowd_has_numbers_and_initials_with_a_legend():
-    relations = [[i, (i + step) % 20, 3] for i in range(20) for step in (1, 2)]
+    relations = [[i, (i + step) % 20, 3 if step == 2 else 1] for i in range(20) for step in (1, 2, 3)[: 2 + (i < 4)]]
     figure = draw(scene([3] * 19 + [0], [*relations, [0, 9, 2]]))
-    assert set(texts(figure)) == {*map(str, range(20)), "IFO", "riding"} and len(figure.axes[0].texts) == 61
-    assert title_and_foot(figure)[1] == f"IFO: in front of man: 19; traffic light: {', '.join(map(str, range(19)))}"
+    assert set(texts(figure)) == {*map(str, range(20)), "", "IFO", "riding"} and len(figure.axes[0].texts) == 65
+    assert (
+        title_and_foot(figure)[1]
+        == f"Unnamed arrows: on; IFO: in front of man: 19; traffic light: {', '.join(map(str, range(19)))}"
+    )
     assert_legible(figure)
 
 
+def test_many_small_boxes_get_a_larger_image_and_their_arrows_no_scores():
+    graph = scene([0] * 14, [[i, i + 1, 1 + i % 3] for i in range(13)], relation_scores=np.full(13, 0.5))
+    small = replace(graph, boxes=np.hstack([graph.boxes[:, :2], graph.boxes[:, :2] + 40]))
+    assert draw(small, top=None).get_figwidth() * 72 == pytest.approx(640 * 50 / 40 + 24)
+    assert "on" in texts(figure := draw(graph, top=None)) and figure.get_figwidth() * 72 < 500
+
+
 def test_no_two_predicates_have_the_same_initials():
-    assert initials([Arrow(0, 1, name) for name in ["behind"] * 20 + ["below"] * 19]) == {"behind": "B"}
+    assert initials([Arrow(0, 1, name) for name in ["behind"] * 20 + ["below"] * 19 + ["on"] * 2]) == {"behind": "B"}
 
 
 def test_a_prediction_shows_its_best_pairs_by_the_product_of_three_scores():
@@ -207,8 +217,8 @@ def test_an_example_with_too_many_arrows_keeps_its_mistakes():
     truth = scene([0] * 9, [[i, j, 1] for i in range(9) for j in range(9) if i != j])
     truth = replace(truth, boxes=np.array([[x, y, x + 50.0, y + 50] for x in (0, 250, 500) for y in (0, 200, 400)]))
     figure = side_by_side(Example(truth, truth.with_rows(np.arange(70)), None, None), None)["model"]
-    assert [text.get_text() for text in figure.axes[0].texts].count("? on") == 2
-    assert title_and_foot(figure)[1] == "Edges: 70 right, 2 missed ?; 60 of 72 shown"
+    assert [text.get_text() for text in figure.axes[0].texts].count("?") == 2
+    assert title_and_foot(figure)[1] == "Unnamed arrows: on Edges: 70 right, 2 missed ?; 60 of 72 shown"
 
 
 def test_what_is_left_out_is_counted():

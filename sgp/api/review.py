@@ -16,11 +16,13 @@ from sgp.apps.review.unlabelled import DoubtedImage, rank_images, unlabelled_inp
 from sgp.apps.review.writer import write_review
 from sgp.data.store import Store
 from sgp.errors import SgpError
+from sgp.graph import Task
 from sgp.models.backbones.backbone_settings import backbone_settings
 from sgp.models.detectors.selection import DetectorSettings
 from sgp.models.network import SceneGraphNet, build
 from sgp.models.spec import NetworkSpec
 from sgp.reporting.listing import Listing
+from sgp.runs.calibration import calibration_of
 from sgp.runs.run import Run, new_run_path
 from sgp.runs.runtime import Runtime
 from sgp.settings import Seed, UserPath, typed
@@ -75,7 +77,8 @@ def review(config: Config) -> Review:
             settings.images, run.vocabulary, store_of(run, config["data"]) if has_store else None
         )
         with Listing.claim(folder, "review") as listing:
-            ranked, failed = rank_images(inputs, Pipeline(run, settings.detector, runtime))
+            pipeline = Pipeline(run, settings.detector, runtime)
+            ranked, failed = rank_images(inputs, pipeline, calibration_of(run, Task.SGDET, settings.detector))
             write_ranking(listing, ranked, failed, inputs, settings.top)
         return Review(page, table, ranked=ranked, failed=failed)
     store = store_of(run, config["data"]) if run else open_store(config["data"])

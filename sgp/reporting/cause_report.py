@@ -15,17 +15,17 @@ class Words(NamedTuple):
 
 WORDS = {
     Cause.NO_BOX: Words(
-        "An end's object was not found, or its box is on no object.",
+        "An object was not found, or a box is on no object.",
         "finding the objects",
         "label more images that have {}, and raise backbone.size if those objects are small",
     ),
     Cause.MISPLACED_BOX: Words(
-        "An end's box has the right label, but an IoU under 0.5.",
+        "A box has the right label, but an IoU under 0.5.",
         "placing its boxes",
         "check that {} is boxed in one way throughout, then train the detector longer or at a higher backbone.size",
     ),
     Cause.WRONG_LABEL: Words(
-        "An end's box is right, and its label is not.",
+        "A box is right, and its label is not.",
         "labelling the boxes",
         "label more images that have {}, or try a stronger backbone",
     ),

@@ -11,11 +11,11 @@ from sgp.evaluation.causes import Cause
 from sgp.evaluation.examples import Example, MarkedGraph
 from sgp.graph import TOP_DRAWN
 from sgp.reporting.drawing.content import MAX_ARROWS, Arrow, Content, labels_of, select
-from sgp.reporting.drawing.figure import figure_of
+from sgp.reporting.drawing.figure import figure_of, scale_of
 from sgp.reporting.drawing.painting import MARKS
 from sgp.reporting.drawing.text import one_line
 
-PIXELS = 1000  # an image is reduced to no fewer on its longer side
+PIXELS = 1500  # an image is reduced to no fewer on its longer side
 MAX_ATTENDED = 8  # boxes that are drawn with their share of attention
 
 
@@ -26,14 +26,14 @@ def side_by_side(example: Example, image: Image | None, predicate: int | None = 
     content = select(truth, None)
     arrows = [replace(arrow, mark="right") for arrow in content.arrows]
     content = replace(content, title=f"Truth: {content.title}", arrows=arrows, numbered=True)
-    crowd = (len(content.labels) + len(arrows)) // 2  # larger text, since a page gives each half of its width
-    figures = {"truth": figure_of(content, truth, image, crowd)}
+    scale = scale_of(content, truth, image)
+    figures = {"truth": figure_of(content, truth, image, scale)}
     for name, graph in {"model": example.model, "baseline": example.baseline}.items():
         if graph:
             marked = MarkedGraph.of(graph, example)
             boxes = [*content.labels, *marked.surest]
             drawn = _marked(name.capitalize(), marked, _rows(marked, predicate), boxes, len(truth.relations))
-            figures[name] = figure_of(drawn, marked.graph, image, crowd)
+            figures[name] = figure_of(drawn, marked.graph, image, scale)
     return figures
 
 
@@ -46,7 +46,7 @@ def errors_of(cause: Cause, example: Example, image: Image | None, predicate: in
         box for pair in marked.stand_ins.items() if cause == Cause.MISPLACED_BOX and {*pair} & {*ends} for box in pair
     ]
     content = _marked(cause.text.capitalize(), marked, rows, pairs, len(example.truth.relations))
-    return figure_of(content, marked.graph, _reduced(example, image), (len(content.labels) + len(content.arrows)) // 2)
+    return figure_of(content, marked.graph, _reduced(example, image))
 
 
 def _reduced(example: Example, image: Image | None) -> Image | None:
@@ -91,4 +91,4 @@ def attention_map(example: Example, image: Image | None) -> Figure:
         dashed=[entity],
         weights={other: shares[other] / shares.max() for other in heaviest},
     )
-    return figure_of(content, truth, image, len(content.labels))
+    return figure_of(content, truth, image)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +13,8 @@ from sgp.apps.predict.pipeline import Pipeline
 from sgp.data.images import load_image
 from sgp.data.store import Store
 from sgp.errors import SgpError, first_few
+from sgp.evaluation.final_graph import Calibration, final_graphs
+from sgp.evaluation.ranking import rank_graphs
 from sgp.graph import Floats, SceneGraph, Vocabulary
 from sgp.progress import tqdm
 from sgp.reporting.listing import Listing
@@ -75,17 +77,20 @@ def unlabelled_inputs(images: Path, vocabulary: Vocabulary, store: Store | None)
     return new or found
 
 
-def rank_images(inputs: Sequence[Input], pipeline: Pipeline) -> tuple[list[DoubtedImage], dict[str, str]]:
+def rank_images(
+    inputs: Sequence[Input], pipeline: Pipeline, calibration: Calibration
+) -> tuple[list[DoubtedImage], dict[str, str]]:
     """The most doubted first; and the cause for each file that failed."""
     pipeline.warm_up(detector=True)
-    ranked, failed = [], {}
+    ranked, failed, without_thresholds = [], {}, replace(calibration, min_score=0, min_node_score=0)
     graphs = pipeline.stream(inputs, lambda each: pipeline.prepare(each.source), debias=0)
     for each, graph in tqdm(graphs, "review", len(inputs), leave=False, unit="image"):
         if isinstance(graph, SgpError):
             name, cause = (text.encode(errors="replace").decode() for text in (each.file, str(graph)))
             failed[name] = cause
         else:
-            ranked.append(DoubtedImage.of(graph, each.file, each.image_id))
+            guesses = final_graphs(rank_graphs([graph]), without_thresholds, graph.vocabulary).ranking
+            ranked.append(DoubtedImage.of(guesses.graph(0, graph.vocabulary), each.file, each.image_id))
     for cause in failed.values():
         log.warning("%s", cause)
     if not ranked:

@@ -12,6 +12,7 @@ from sgp.reporting.drawing.text import one_line
 MAX_ARROWS = 60  # past these limits nobody could read the drawing; a note says what it leaves out
 MAX_PREDICATES = 4  # on one arrow
 MAX_LETTERS = 160  # in all tags, or on all arrows; more would hide the image, and go into a legend
+CROWD = 12  # among more arrows, none has its score, and a predicate that half of them have is only in the legend
 MAX_ENTITIES = 60  # entities without an arrow are added up to this total
 MAX_PREDICTED_ENTITIES = 20
 MAX_GUESSED_ENTITIES = 10  # the same where no label was given: a detector's weaker boxes only hide the image
@@ -72,7 +73,7 @@ def select(graph: SceneGraph, top: int | None, min_score: float = 0) -> Content:
     if len(kept) < len(scores):
         none = f"no relation reaches min_score={min_score:g} (the best has {scores.max():.2g})"
         notes.append(f"relations under min_score={min_score:g} left out" if len(kept) else none)
-    arrows = [Arrow(*pair, _lines(predicates[pair]), written[pair]) for pair in pairs]
+    arrows = [Arrow(*pair, _lines(predicates[pair]), written[pair] * (len(pairs) <= CROWD)) for pair in pairs]
     return Content(graph.file or graph.image_id, labels_of(graph, shown), arrows, notes, numbered=False)
 
 
@@ -94,13 +95,18 @@ def tags_of(content: Content) -> tuple[dict[int, str], list[str]]:
 
 
 def initials(arrows: Sequence[Arrow]) -> dict[str, str]:
-    """What stands for a predicate whose copies would hide the image: "IFO" for "in front of". No two have the same."""
+    """What stands for a predicate whose copies would hide the image: "IFO" for "in front of", or nothing at all.
+
+    No two have the same.
+    """
     predicates = [arrow.predicate for arrow in arrows]
     keys: dict[str, str] = {}
     limit = MAX_LETTERS / (8 if sum(map(len, predicates)) > MAX_LETTERS else 2)  # for one predicate's copies
     for name, count in Counter(predicates).most_common():
         key = "".join(word[0] for word in name.upper().split())
-        if len(name) > 3 and count * len(name) > limit and key not in {*keys.values(), *predicates}:
+        if not keys and len(arrows) > CROWD and count >= len(arrows) / 2:
+            keys[name] = ""
+        elif len(name) > 3 and count * len(name) > limit and key not in {*keys.values(), *predicates}:
             keys[name] = key
     return keys
 

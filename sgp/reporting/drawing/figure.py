@@ -24,6 +24,7 @@ ENCODING = {"png": {"compress_level": 3}, "jpg": {"quality": 90}, "jpeg": {"qual
 FORMATS = (*ENCODING, "svg", "pdf")
 BORDER, LINE = 6, 12  # around the figure; the height of a line of text
 MIN_WIDTH, MAX_SIDE = 320, 900
+BOX_SIDE = 50  # of a box that its tag and its arrows' names leave in sight
 
 
 def draw(
@@ -34,15 +35,24 @@ def draw(
     if not 0 <= min_score <= 1:
         raise SgpError(f"min_score={min_score}: a score is from 0 to 1")
     content = select(graph, top, min_score)
-    return figure_of(content, graph, image or graph.image, len(content.labels) + len(content.arrows))
+    return figure_of(content, graph, image or graph.image)
 
 
-def figure_of(content: Content, graph: SceneGraph, image: Image | None, crowd: int) -> Figure:
-    """The title, the image, and the legend and notes. The image has room for a `crowd` of tags and arrows."""
-    size = np.ptp(extent(graph, image)[1], axis=0)
-    size = size * min(np.clip(76 * crowd**0.5, 360, 540) / size.prod() ** 0.5, MAX_SIDE / size.max())
+def scale_of(content: Content, graph: SceneGraph, image: Image | None) -> float:
+    """Points for each unit of the boxes. More tags and arrows need a larger image, and so do small boxes."""
+    size, crowd = np.ptp(extent(graph, image)[1], axis=0), len(content.labels) + len(content.arrows)
+    scale = np.clip(76 * crowd**0.5, 360, 540) / size.prod() ** 0.5
+    if len(boxes := graph.boxes[list(content.labels)]):
+        usual_side = np.median((boxes[:, 2:] - boxes[:, :2]).prod(1)) ** 0.5
+        scale = max(scale, min(3 * crowd, BOX_SIDE) / max(usual_side, 1e-6))
+    return float(min(scale, MAX_SIDE / size.max()))
+
+
+def figure_of(content: Content, graph: SceneGraph, image: Image | None, scale: float | None = None) -> Figure:
+    """The title, the image, and the legend and notes."""
+    size = np.ptp(extent(graph, image)[1], axis=0) * (scale or scale_of(content, graph, image))
     width, height = np.maximum(size + 2 * MARGIN, (MIN_WIDTH, 8 * LINE))
-    keys = [f"{key}: {predicate}" for predicate, key in initials(content.arrows).items()]
+    keys = [f"{key or 'Unnamed arrows'}: {predicate}" for predicate, key in initials(content.arrows).items()]
     paragraphs = ("; ".join(parts) for parts in (keys, tags_of(content)[1], content.notes))
     lines = [line for paragraph in paragraphs for line in textwrap.wrap(paragraph, _letters(paragraph, width))]
     foot = BORDER + LINE * len(lines)
