@@ -115,16 +115,16 @@ def _label_table(summary: TaskSummary, store: Store) -> Table | None:
     if not summary.per_label:
         return None
     train = store.splits.get("train")
-    trained = dict(zip(store.vocabulary.labels, train.label_counts, strict=True)) if train else {}
+    trained = [dict(zip(store.vocabulary.labels, train.label_counts, strict=True))] if train else []
     names = [name for name in ("AP50", "F1", "precision", "recall") if name in next(iter(summary.per_label.values()))]
     rows = [
-        [label, f"{trained.get(label, 0):,}", f"{row['boxes']:,}"]
+        [label, *(f"{counts[label]:,}" for counts in trained), f"{row['boxes']:,}"]
         + ["-" if row[name] is None else f"{row[name]:.1f}" for name in names]
         for label, row in sorted(summary.per_label.items(), key=lambda item: [item[1][name] or 0 for name in names])
     ]
     caption = "In percent, the weakest first. " + "AP50 is of all boxes; " * ("AP50" in names)
     caption += "F1, precision and recall are of the final graph's nodes."
-    return Table(caption, ["Label", "Training boxes", "Boxes here", *names], rows)
+    return Table(caption, ["Label", *["Training boxes"] * len(trained), "Boxes here", *names], rows)
 
 
 def _predicate_table(rows: Mapping[str, Mapping[str, Any]]) -> Table:

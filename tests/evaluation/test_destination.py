@@ -97,6 +97,7 @@ def test_an_evaluation_of_the_first_release_loads_and_is_replaced(write, tmp_pat
     np.savez(tmp_path / "recalls-sgcls.npz", **released)
     (tmp_path / ".evaluation-files.json").unlink()
     (tmp_path / "report.html").write_text("its report")
+    (tmp_path / "errors.csv").unlink()
 
     [loaded] = load_evaluations(tmp_path).values()
     assert loaded.summary == expected.summary
