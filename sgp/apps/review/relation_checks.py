@@ -112,8 +112,11 @@ def _missing(graph: SceneGraph, p: Floats, split: str, image: int) -> Iterator[F
 
 
 def _text(graph: SceneGraph, subject: int, object: int, predicate: int) -> str:
-    names = graph.vocabulary
-    return f"{names.labels[graph.labels[subject]]} {names.predicates[predicate]} {names.labels[graph.labels[object]]}"
+    """Two boxes of one label are told apart by their numbers."""
+    first, second = (graph.vocabulary.labels[graph.labels[end]] for end in (subject, object))
+    if first == second:
+        first, second = f"{first} {subject}", f"{second} {object}"
+    return f"{first} {graph.vocabulary.predicates[predicate]} {second}"
 
 
 def _finding(
