@@ -71,9 +71,10 @@ class Listing:
 
 def _marked(image: Image.Image, part: Floats, side: int, corners: Floats, numbers: Sequence[int]) -> Image.Image:
     """A `part` [2, 2] of the image, with `side` pixels on its longer side, and the boxes' `corners` [N, 2, 2]."""
-    size, view = part[1] - part[0], tuple(part.ravel().tolist())
+    size, (x1, y1, x2, y2) = part[1] - part[0], part.ravel().tolist()
     scale = side / size.max()
-    image = image.resize(np.rint(size * scale).clip(min=1).astype(int).tolist(), box=view, reducing_gap=2)
+    pixels = np.rint(size * scale).clip(min=1).astype(int).tolist()
+    image = image.resize(pixels, box=(x1, y1, x2, y2), reducing_gap=2)
     draw, boxes = ImageDraw.Draw(image), ((corners - part[0]) * scale).reshape(-1, 4).tolist()
     for box, colour in zip(boxes, cycle(COLOURS)):
         draw.rectangle(box, outline=colour, width=2 + side // 600)
