@@ -12,6 +12,7 @@ from sgp.apps.predict.inputs import Input
 from sgp.apps.predict.writer import PredictConfig, PredictionWriter
 from sgp.data.store import Store
 from sgp.graph import SceneGraph, Vocabulary
+from sgp.reporting.drawing.content import Arrow, select
 from sgp.reporting.listing import COLOURS
 from tests.evaluation.commands import evaluate, write_graphs
 
@@ -95,6 +96,18 @@ def test_the_gallery_matches_as_one_types_and_offers_the_known_words(page, galle
     assert page.locator("#words option").all_text_contents() == ["cup on table", "cup on tablecloth"]
     page.fill("#search", "dog")
     assert page.text_content("#count") == "0 of 64 images; no label, predicate or file is called “dog”"
+
+
+def test_what_matched_is_drawn_under_the_same_numbers(page, tmp_path):
+    final = replace(graph([("person", "on", "cup", 0.9)] * 12 + [("person", "next to", "cup", 0.02)]), is_final=True)
+    writer = PredictionWriter(tmp_path, PredictConfig("m", "b", "w", None, None, None, 0, "png", 60), VOCABULARY)
+    writer.start([], resume=False)
+    writer.write([writer.lines(source := Input("a", "a", None), final, final)], 0)
+    page.goto((tmp_path / "index.html").as_uri())
+    page.fill("#search", "next to")
+    assert page.inner_text(".match").split() == ["person", "24", "next", "to", "cup", "25", "0.020"]
+    drawing = writer.drawing(source, final)
+    assert Arrow(24, 25, "next to") in select(drawing.graph, drawing.top, drawing.graph.usual_min_score()).arrows
 
 
 def test_the_keyboard_reaches_every_drawing_and_back_returns_to_the_same_place(page, gallery):
