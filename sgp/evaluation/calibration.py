@@ -17,8 +17,7 @@ from sgp.graph import Floats, Graphs, Ints, Task
 SLOPE_PRIOR, BIAS_PRIOR, OFFSET_PRIOR = 1.0, 2.0, 0.5
 MIN_SLOPE = 0.05  # a higher score never becomes a lower one
 CANDIDATES = 10  # for each true node or edge; the far more that score lower should not decide the fit
-# Two labels may lie on one another if this share of the rarer one's annotated boxes do, and more than one.
-OVERLAPPING_SHARE = 0.05
+OVERLAPPING_SHARE = 0.1  # of the rarer label's boxes, less two standard deviations, makes an overlap very common
 
 
 def fit_calibration(batches: Sequence[Matcher], task: Task, train: Graphs) -> Calibration:
@@ -39,11 +38,16 @@ def fit_calibration(batches: Sequence[Matcher], task: Task, train: Graphs) -> Ca
 
 
 def one_node_per_object(train: Graphs) -> Calibration:
-    """The annotations say which labels overlap as two objects, as a shirt and its wearer do."""
-    names, boxes = train.vocabulary.labels, np.array(train.label_counts)
-    labels = np.sort(train.labels[overlapping_boxes(train.box_starts, train.boxes, MIN_IOU)], axis=1)
-    pairs, counts = np.unique(labels, axis=0, return_counts=True)
-    usual = pairs[(counts > 1) & (counts >= OVERLAPPING_SHARE * boxes[pairs].min(1))]
+    """Two labels overlap as two objects if such boxes are mostly related, as a shirt is to its wearer, or very common.
+
+    Synonyms overlap too, where annotators named one object twice, but they are neither.
+    """
+    names, boxes, key = train.vocabulary.labels, np.array(train.label_counts), np.array([len(train.boxes), 1])
+    rows = overlapping_boxes(train.box_starts, train.boxes, MIN_IOU)
+    pairs, pair, counts = np.unique(np.sort(train.labels[rows]), axis=0, return_inverse=True, return_counts=True)
+    related = np.bincount(pair.ravel(), np.isin(rows @ key, np.sort(train.relation_ends) @ key), len(pairs))
+    is_common = counts - 2 * np.sqrt(counts) >= OVERLAPPING_SHARE * boxes[pairs].min(1)
+    usual = pairs[is_common | (related >= np.maximum(counts / 2, 2))]
     return Calibration(max_overlap=MIN_IOU, overlapping=tuple((names[a], names[b]) for a, b in usual.tolist()))
 
 

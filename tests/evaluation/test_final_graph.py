@@ -28,7 +28,9 @@ MAN, SHIRT, HORSE = [0, 0, 9, 19], [0, 2, 9, 15], [30, 0, 59, 19]
 
 def graph(boxes, labels, relations, label_scores=None, relation_scores=None):
     scores = (each and np.array(each, np.float32) for each in (label_scores, relation_scores))
-    return SceneGraph(NAMES, np.array(boxes, np.float32), np.array(labels), np.array(relations).reshape(-1, 3), *scores)
+    return SceneGraph(
+        NAMES, np.array(boxes, np.float32), np.array(labels), np.array(relations, int).reshape(-1, 3), *scores
+    )
 
 
 def scored(truth, graphs, calibration):
@@ -66,6 +68,13 @@ def test_one_object_gives_one_node_and_a_shirt_stays_on_its_wearer():
     assert result.final.calibration_error() == pytest.approx((50 + 25) / 2)
     assert result.final.per_predicate()["wearing"] == {"predicted": 1, "precision": 100, "recall": 50, "F1": 200 / 3}
     assert result.final.per_label()["boy"] == {"predicted": 0, "precision": None, "recall": None, "F1": None}
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("doubled", "expected"), [(8, ()), (40, (("man", "boy"),))])
+def test_unrelated_labels_are_two_objects_only_if_they_overlap_very_often(doubled, expected):
+    graphs = [graph([MAN, MAN if image < doubled else HORSE], [0, 2], []) for image in range(100)]
+    assert one_node_per_object(Graphs.of(NAMES, graphs)).overlapping == expected
 
 
 @pytest.mark.quick
