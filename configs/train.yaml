@@ -20,8 +20,9 @@ init_from: null  # a trained run to fine-tune; its vocabulary may differ
 detector:
   model: detector  # the choice of `model` that detector.source=auto trains
 
-# by_size(A, B) is A for up to 500 training images, B from 50,000 on, and in between on a logarithmic scale. Under 500
-# images, epochs and patience also grow, up to four times. The log prints the values, and a plain number always wins.
+# by_size(A, B) is A for up to 500 training images, B from 50,000 on, and in between on a logarithmic scale; true and
+# false change places at 5,000. Under 500 images, epochs and patience also grow, up to four times. The log prints the
+# values, and a plain one always wins.
 trainer:
   sized_for: null  # apply by_size as if the store had this many training images
   epochs: by_size(20, 10)
@@ -33,6 +34,7 @@ trainer:
   grad_clip: null  # the largest norm of a step's gradient
   max_pairs: 50000  # in one step of one process; past it, the most crowded images train on a sample of their boxes
   detected_boxes: 16  # of an image, in a step on a detector's boxes; 0 trains on annotated boxes only
+  baseline_dropout: false  # a refiner trains on its baseline's scores with dropout on, which are not cached
   resample: 0  # draws images more often if they have a predicate with less than this share of all relations
   average: 0  # the decay of a running average of the weights, which is then what is validated and kept
   monitor: recall_and_ap  # picks the best checkpoint on val; or recall, loss, or one metric such as sgcls/R@50

@@ -109,7 +109,7 @@ def _statements(code: Code | ModuleType) -> list[ast.stmt]:
     if isinstance(code, type):  # inspect would parse the whole module anew for each class
         of_module = _statements(sys.modules[code.__module__])
         if found := [each for each in of_module if isinstance(each, ast.ClassDef) and each.name == code.__qualname__]:
-            return found
+            return [*found]
     try:
         return _parsed(inspect.getsource(code))
     except (OSError, TypeError, SyntaxError):  # defined at a prompt

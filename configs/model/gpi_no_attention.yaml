@@ -8,3 +8,7 @@ model:
   layers: 3  # hidden ones, in each rho
   steps: 2
   dropout: 0.1
+
+trainer:
+  epochs: by_size(28, 10)
+  baseline_dropout: by_size(true, false)

@@ -2,7 +2,7 @@
 
 A setting written `by_size(A, B)` is A for up to 500 training images, B from 50,000 on, and moves from one to the other
 on a logarithmic scale in between. Under 500 images, epochs and patience also grow, up to four times, so that the
-number of steps stays. Any plain value is left as it is.
+number of steps stays. True and false change places half way. Any plain value is left as it is.
 """
 
 import logging
@@ -31,15 +31,17 @@ def sized(config: Config, train_images: int) -> Config:
         if isinstance(value, str) and (ends := BY_SIZE.fullmatch(value))
     }
     if values:
-        listed = " ".join(f"{key}={value:g}" for key, value in values.items())
+        listed = " ".join(f"{key}={str(value).lower()}" for key, value in values.items())
         rule = f"by_size runs from {SMALL:,} to {LARGE:,}"
         log.info("For %s training images (%s), %s gets %s", f"{images:,}", rule, config["model"]["name"], listed)
     return merged(config, values)
 
 
 def _value(key: str, ends: tuple[str, ...], images: int) -> float:
-    small, large = typed(tuple[PositiveFloat, PositiveFloat], ends, key)
     position = min(max(math.log(images / SMALL) / math.log(LARGE / SMALL), 0), 1)
+    if {end.strip() for end in ends} == {"true", "false"}:
+        return ends[round(position)].strip() == "true"
+    small, large = typed(tuple[PositiveFloat, PositiveFloat], ends, key)
     value = small * (large / small) ** position
     if key in LENGTHS:
         value *= min(max(SMALL / images, 1), MOST_LENGTHENING)

@@ -64,6 +64,7 @@ class SceneGraphNet(nn.Module):
         self.register_buffer("predicate_log_frequency", torch.zeros(len(vocabulary.predicates)))
         self.trained: frozenset[StageName] = frozenset()
         self.selection = Selection(DetectorSettings(), vocabulary, vocabulary)
+        self.baseline_dropout = False  # while a refiner trains
         self.shares_maps = False  # whether `box_network` has this backbone, so that one pass serves both
 
     def forward(self, batch: Batch, *, debias: float = 0, tde: bool = False) -> tuple[Batch, Scores]:
@@ -132,12 +133,19 @@ class SceneGraphNet(nn.Module):
         return replace(batch, features=features, label_logits=label_logits)
 
     def with_baseline(self, batch: Batch) -> Batch:
-        """A refiner reads the scores that its baseline gives outside training, and sends no gradient into them."""
+        """A refiner reads the scores that its baseline gives outside training, and sends no gradient into them.
+
+        A baseline makes few mistakes on its own training images. With its dropout on, it makes about as many as on new
+        ones, and a refiner can learn to mend them.
+        """
         if self.refiner is None or self.relation_model is None or batch.baseline is not None:
             return batch
         was_training = self.relation_model.training
+        for layer in self.relation_model.eval().modules():
+            if isinstance(layer, nn.Dropout):
+                layer.train(self.training and self.baseline_dropout)
         with _frozen(batch.boxes.device):
-            scores = self.relation_model.eval()(batch)
+            scores = self.relation_model(batch)
         self.relation_model.train(was_training)
         return replace(batch, baseline=as_baseline(scores))
 

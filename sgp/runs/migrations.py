@@ -120,6 +120,7 @@ def config(content: Json) -> Json:
         "pooler": {"name": "mean", "_target_": MEAN_POOLER["target"]},
         "pyramid": {"name": "none"},
         "augment": {"name": "none"},
+        "trainer": content["trainer"] | {"baseline_dropout": False},
     }
 
 

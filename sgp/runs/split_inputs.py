@@ -70,7 +70,8 @@ class SplitInputs:
             return self.image_loader()
         loader = self.image_loader() if any(model.reads_maps for model in models) else self._loader()
         tables = loader.tables
-        if net.refiner and not net.learns("relation_model") and self._fits(self._score_shapes):
+        varies = net.learns("relation_model") or (net.baseline_dropout and self.split == "train")
+        if net.refiner and not varies and self._fits(self._score_shapes):
             tables = replace(tables, baseline=self._baseline_scores())
         if net.backbone and (not tables.baseline or models[-1].reads_features):
             tables = replace(tables, features=self._features())

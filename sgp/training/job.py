@@ -171,6 +171,7 @@ def _trainer(
 ) -> Trainer:
     """A relation model trains on annotated boxes and, beside a frozen detector, on its boxes too."""
     store, settings, truth = job.store, recipe.trainer, job.store.split("train")
+    net.baseline_dropout = settings.baseline_dropout
     criterion = recipe.loss(ClassCounts.of(truth, runtime.device))
     for model in filter(None, (net.relation_model, net.refiner)):
         model.criterion = criterion

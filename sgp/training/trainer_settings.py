@@ -25,6 +25,7 @@ class TrainerSettings:
     grad_clip: PositiveFloat | None
     max_pairs: Annotated[int, Field(ge=2)]
     detected_boxes: NonNegativeInt
+    baseline_dropout: bool
     resample: Fraction
     average: Fraction
     stages: tuple[StageName, ...] | None

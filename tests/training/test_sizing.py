@@ -1,5 +1,7 @@
 """Defaults follow the size of the store."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -10,6 +12,7 @@ from sgp.errors import SgpError
 from sgp.runs.runtime import Runtime
 from sgp.training.loop import Trainer
 from tests.commands import sgp
+from tests.models import made
 from tests.training.run_files import config_of, log_of, record_of
 from tests.training.stores import train
 
@@ -82,6 +85,7 @@ def test_a_bad_end_is_refused_by_its_key(value):
 def test_on_vg150_a_model_has_the_settings_that_it_was_released_with(name):
     schedule, no_relation_weight, sizes = RELEASED[name]
     config = sized(compose("train", [f"model={name}"]), VG150)
+    assert config["trainer"]["baseline_dropout"] is False
     assert schedule_of(config) == schedule and config["model"].items() >= sizes.items()
     assert (config["loss"]["entity_weight"], config["loss"]["no_relation_weight"]) == (4, no_relation_weight)
 
@@ -113,6 +117,16 @@ def test_the_user_an_experiment_and_a_model_s_file_win_and_the_log_has_the_rest(
     (line,) = [line for line in said.splitlines() if line.startswith("For 12 training images")]
     assert f"trainer.batch_size={trainer['batch_size']}" in line
     assert not [key for key in ("width", "patience", "learning_rate", "epochs") if f".{key}=" in line]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("dropout", [True, False])
+def test_a_refiner_reads_its_baseline_with_dropout_only_while_it_trains(dropout):
+    net, batch = made.disturbed("gpi_no_attention"), replace(made.example([3, 4])[0], baseline=None)
+    net.baseline_dropout = dropout
+    plain, trained_on, again = (net.train(mode).with_baseline(batch).baseline for mode in (False, True, False))
+    assert torch.equal(plain.entities, again.entities) and torch.equal(plain.entities, trained_on.entities) != dropout
+    assert sized(compose("train", []), 4000 if dropout else 6000)["trainer"]["baseline_dropout"] is dropout
 
 
 def test_a_refiner_starts_from_its_baseline_s_loss(few):
