@@ -14,7 +14,7 @@ data:
   cache: null  # for features and probabilities; by default NAME.cache beside the store
 
 trainer:
-  device: auto  # auto, cpu, cuda or cuda:N
+  device: auto  # auto, cpu, cuda, cuda:N or mps
   precision: auto  # fp32, bf16, or auto: bf16 on a GPU that has it, and for frozen backbones on a CPU that has it
   workers: null  # threads that decode images; by default one a core, up to 16
   extraction_batch: null  # images at once through a frozen backbone; by default 64 on a GPU, 2 on a CPU

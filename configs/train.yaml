@@ -5,7 +5,7 @@ defaults:
   - optimizer: adamw
   - pyramid: none
   - pooler: mean
-  - augment: none
+  - augment: auto
   - _self_
   - data: vg150
   - backbone: dinov2_base
@@ -26,6 +26,7 @@ detector:
 trainer:
   sized_for: null  # apply by_size as if the store had this many training images
   epochs: by_size(20, 10)
+  minutes: null  # the time that the whole command may take; the schedule is fitted to it
   batch_size: by_size(8, 20)  # images, over all processes
   learning_rate: by_size(2.0e-3, 1.0e-4)  # the peak: after a short warm-up it falls along a cosine
   stages: null  # those to train, such as [relation_model,refiner]; by default the new ones

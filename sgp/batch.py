@@ -108,6 +108,7 @@ class Features:
 
     boxes: Tensor  # [N, D]
     unions: Tensor  # [P, D]
+    relatedness: Tensor | None = None  # [P] logits of a pooler that looks at only some pairs, for its own loss
 
 
 @dataclass(frozen=True)
@@ -207,7 +208,7 @@ class Targets:
     """What the loss compares a batch's scores with."""
 
     labels: Tensor  # [N] UNKNOWN where nothing is to be learned: a given label, or padding
-    predicates: Tensor  # [P, R] soft targets: a pair's annotated predicates, or "no relation", sum to 1; padding has 0
+    predicates: Tensor  # [P, R] soft targets: a pair's annotated predicates, or "no relation", sum to 1; unknown is 0
     boxes: TrueBoxes | None = None  # if the batch has its images
 
 

@@ -26,7 +26,9 @@ RUNTIME_KEYS = ("data", "logger", "imports", *(f"trainer.{key}" for key in RUNTI
 MACHINE_SETTINGS = tuple(key for key in RUNTIME_SETTINGS if key != "precision")  # never taken from a run
 FAST_PATH_KEYS = ("trainer.fixed_shapes", "trainer.cuda_graphs", "trainer.compile")
 NON_TRAINING_KEYS = (*RUNTIME_KEYS, *FAST_PATH_KEYS, "run_dir", "resume", "trainer.log_every", "trainer.save_minutes")
-SCHEDULE_KEYS = tuple(f"trainer.{key}" for key in ("epochs", "patience", "batch_size", "learning_rate", "max_pairs"))
+SCHEDULE_KEYS = tuple(
+    f"trainer.{key}" for key in ("epochs", "minutes", "patience", "batch_size", "learning_rate", "max_pairs")
+)
 INIT_ONLY_KEYS = ("baseline", "init_from")  # a run holds what it took from these, so on resuming they are not read
 
 
@@ -101,6 +103,7 @@ def fine_tuned(run: Run, config: Config, overrides: Sequence[str]) -> Config:
     if not {"model", "experiment"} & chosen:
         config = compose("train", [f"model={run.model_name}", *overrides]) | {"run_dir": config["run_dir"]}
     sections = [section for section in NETWORK_SECTIONS if section not in chosen]
+    sections = [section for section in sections if section != "pooler" or run.record.network.pooler]
     sections += ["model", "words"] * (config["model"]["name"] == run.model_name)
     taken = config | {section: saved[section] for section in sections}
     return merged(taken, {key: value for key, value in flat(config) if key in chosen})

@@ -5,6 +5,7 @@ phase, in that order. If the backbone trains, its detector and its relation mode
 """
 
 import logging
+import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,8 +18,9 @@ from torch import nn
 from sgp.api import config_merge
 from sgp.api.config import Config, compose, merged
 from sgp.api.config_merge import FAST_PATH_KEYS, FIRST_PHASES, NETWORK_SECTIONS, picked
+from sgp.api.recipes import experiment_of, with_recipe
 from sgp.api.shared import open_store
-from sgp.api.sizing import sized
+from sgp.api.sizing import LENGTHS, sized, with_canvas
 from sgp.data.provenance import images_digest
 from sgp.data.store import Store
 from sgp.data.text.word_vectors import WordSettings
@@ -44,14 +46,18 @@ from sgp.training.trainer_settings import OptimizerSettings, TrainerSettings
 log = logging.getLogger(__name__)
 
 PHASE_SECTIONS = ("model", "words", "augment", "loss", "optimizer", "trainer", "seed")
+ENDLESS = 10_000  # epochs
+OF_EVERY_PHASE = ("sized_for", "minutes", "max_pairs", "log_every", "save_minutes")
 OF_THE_NAMED_MODEL = ("trainer.monitor", "trainer.stages", "trainer.resample", *FAST_PATH_KEYS)
 
 
 def new_job(config: Config, overrides: Sequence[str], path: Path, runtime: Runtime) -> Job:
     """Every key is checked here, before any work."""
+    began, store = time.monotonic(), open_store(config["data"])
     start = None if config["init_from"] is None else Run.open(Path(config["init_from"]))
+    config, overrides = with_recipe(config, overrides, store, start, runtime)
     config = config_merge.fine_tuned(start, config, overrides) if start else config
-    return _Planner(config, overrides, open_store(config["data"]), start, runtime).job(path)
+    return replace(_Planner(config, overrides, store, start, runtime).job(path), began=began)
 
 
 def resumed_job(run: Run, config: Config) -> Job:
@@ -96,12 +102,16 @@ class _Planner:
         if last == "refiner":
             of_baseline = self.runs["baseline"].config() if baseline else self.configs["relation_model"]
             self.config = config_merge.with_loss_of(of_baseline, self.config, self.chosen)
-        self.config = self.configs[last] = sized(self.config, len(train))
+        self.config = self.configs[last] = with_canvas(sized(self.config, len(train)), train)
         if (detector := self.configs.get("detector")) and detector["trainer"]["monitor"] == "recall_and_ap":
             detector["trainer"]["monitor"] = "sgdet/mAP50"  # it predicts no relations
         self._add_new_stages()
         phases = self._phases(last)
         self._settle_backbone(phases)
+        self.configs[last] = self.config
+        for phase in phases:
+            self.configs[phase.last] = self._with_augment(self.configs[phase.last], "backbone" in phase.trains)
+        self.config = self.configs[last]
 
         if self.start and self.start.record.store_fingerprint == self.store.fingerprint:
             boxes = boxes.with_defaults(self.start.record.detector)
@@ -167,7 +177,7 @@ class _Planner:
         """Returns whether a new one is to be trained first."""
         source, earlier = boxes.source, self.start.record.network if self.start else NetworkSpec()
         if last == "detector":
-            if source is not None:
+            if source not in (None, "auto"):
                 raise SgpError("model=detector takes no detector.source; init_from=RUN starts from a trained one")
             return False
         if source is None and self.start:
@@ -217,8 +227,11 @@ class _Planner:
 
     def _default_config(self, stage: StageName, model: str, last: StageName) -> Config:
         """A default detector takes the user's `trainer` keys. A default baseline keeps its own, for every refiner."""
-        own = compose("train", [*config_merge.config_folders(self.overrides), f"model={model}"])
-        keys = ["augment", "trainer.sized_for", "trainer.max_pairs", "trainer.log_every", "trainer.save_minutes"]
+        choices = [*config_merge.config_folders(self.overrides), f"model={model}"]
+        if stage == "relation_model" and self.config["backbone"].get("train"):  # the recipe says how that trains
+            choices += experiment_of(self.overrides)
+        own = compose("train", choices)
+        keys = ["augment", *(f"trainer.{key}" for key in OF_EVERY_PHASE)]
         if stage == "detector":
             own["optimizer"] = self.config["optimizer"]
             keys += [key for key in self.chosen if key.startswith("trainer.") and key not in OF_THE_NAMED_MODEL]
@@ -249,7 +262,8 @@ class _Planner:
         self.spec = replace(self.spec, **new)
         needs_pixels = {"detector.source=auto or model=detector": "detector" in new}
         needs_pixels |= {
-            f"{group}={config[group]['name']}": config[group]["name"] != "none" for group in ("pyramid", "augment")
+            f"{group}={config[group]['name']}": config[group]["name"] not in ("none", "auto")
+            for group in ("pyramid", "augment")
         }
         if backbone is None and (keys := [key for key, needs in needs_pixels.items() if needs]):
             raise SgpError(f"{keys[0]} needs a backbone")
@@ -290,6 +304,16 @@ class _Planner:
             backbone = replace(backbone, fine_tuned=trains or inherits)
             backbone = replace(backbone, fp32=not self.runtime.uses_bf16(backbone))
         self.spec = replace(self.spec, backbone=backbone)
+
+    def _with_augment(self, config: Config, trains_backbone: bool) -> Config:
+        """Augmented images do not wear out, so such a phase uses all of `trainer.minutes` unless it is given epochs."""
+        if config["augment"]["name"] == "auto":
+            is_asked = self.spec.backbone and any(key.startswith("augment.") for key in self.chosen)
+            augment = config["augment"] | {"name": "default"} if trains_backbone or is_asked else {"name": "none"}
+            config = config | {"augment": augment}
+        if config["trainer"]["minutes"] and trains_backbone and config["augment"]["name"] != "none":
+            return merged(config, {key: ENDLESS for key in LENGTHS if key not in self.chosen})
+        return config
 
     def _depends_on(self, words: Collection[WordSettings]) -> dict[str, str]:
         """What the settings only name, by the words that a message uses for it."""

@@ -9,9 +9,13 @@ import logging
 import math
 import re
 
+import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
 from sgp.api.config import Config, flat, merged
+from sgp.batch import image_sizes_of
+from sgp.graph import Graphs
+from sgp.models.backbones.backbone_settings import CANVAS_STEP
 from sgp.settings import typed
 
 log = logging.getLogger(__name__)
@@ -19,6 +23,8 @@ log = logging.getLogger(__name__)
 SMALL, LARGE = 500, 50_000  # training images
 LENGTHS = ("trainer.epochs", "trainer.patience")
 MOST_LENGTHENING = 4
+SMALL_BOXES, SMALL_BOX_PIXELS = 10, 12  # the percentile of boxes that is to be this large on the canvas
+CANVAS_SIDES = 384, 1024
 BY_SIZE = re.compile(r"by_size\((.*),(.*)\)")
 
 
@@ -46,3 +52,23 @@ def _value(key: str, ends: tuple[str, ...], images: int) -> float:
     if key in LENGTHS:
         value *= min(max(SMALL / images, 1), MOST_LENGTHENING)
     return round(value) if all(end.strip().isdigit() for end in ends) else float(f"{value:.2g}")
+
+
+def with_canvas(config: Config, train: Graphs) -> Config:
+    """With a number for `backbone.aspect=auto` and `backbone.size=auto`.
+
+    The canvas has the median image's shape. It is just large enough for the small boxes, but no larger than the images.
+    """
+    backbone, sizes = config["backbone"], image_sizes_of(train)
+    if "auto" not in (backbone.get("size"), backbone.get("aspect")):
+        return config
+    aspect = (
+        float(f"{np.median(sizes[:, 0] / sizes[:, 1]):.2f}") if backbone["aspect"] == "auto" else backbone["aspect"]
+    )
+    shape = np.array([min(aspect, 1), min(1 / aspect, 1)])
+    shrunk = np.repeat((shape / sizes).min(1), train.box_counts)  # on a canvas whose longer side is 1
+    small = np.percentile(np.sqrt((train.boxes[:, 2:] - train.boxes[:, :2]).prod(1)) * shrunk, SMALL_BOXES)
+    needed = min(np.clip(SMALL_BOX_PIXELS / small, *CANVAS_SIDES), np.median(sizes.max(1)))
+    size = CANVAS_STEP * math.ceil(needed / CANVAS_STEP) if backbone["size"] == "auto" else backbone["size"]
+    log.info("For these images and their small boxes: backbone.size=%s backbone.aspect=%s", size, aspect)
+    return merged(config, {"backbone.size": size, "backbone.aspect": aspect})

@@ -1,5 +1,6 @@
 """Start a command under Hydra, and turn a user's mistake into one line."""
 
+import ctypes
 import importlib
 import io
 import logging
@@ -61,6 +62,7 @@ def launch(command: str) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     _log_to_stderr()
+    _keep_freed_memory()
     try:
         with reported():
             sys.argv[1:] = _for_hydra(command, sys.argv[1:])
@@ -91,6 +93,14 @@ def _for_hydra(command: str, arguments: Sequence[str]) -> list[str]:
         else:
             changed.append(quoted(argument))
     return sorted(changed, key=lambda argument: argument not in ("-m", "--multirun"))  # no key may follow it
+
+
+def _keep_freed_memory() -> None:
+    """Otherwise glibc hands each large tensor back to the system, and a quarter of a step goes to page faults."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for setting, size in (trim_threshold, 2**30), (mmap_threshold, 2**27):
+            ctypes.CDLL(None).mallopt(setting, size)
 
 
 def _log_to_stderr() -> None:

@@ -20,7 +20,7 @@ def _next_command(store: Store) -> str:
     if "train" not in store.splits:
         return command_line("eval", {"checkpoint": "RUN", "data.store": store.path})
     if len(store.vocabulary.predicates) == 1:
-        return command_line("train", {"data.store": store.path, "model": "detector"})
+        return command_line("train", {"data.store": store.path, "experiment": "sgdet", "model": "detector"})
     if store.images is not None and store.origin.source == "label_studio":
         return command_line("train", {"data.store": store.path, "experiment": "sgdet"})
     backbone = "none" if store.images is None else "tiny" if store.origin.source == "shapes" else "dinov2_small"

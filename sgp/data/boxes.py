@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sgp.graph import Floats, Graphs, SceneGraph, Vocabulary
 
@@ -16,6 +17,7 @@ class Boxes:
     graphs: Graphs  # the labels may be UNKNOWN; the relations, if any, are what training learns
     scores: Floats | None = None  # [N] a detector's confidence in each box
     label_bias: Floats | None = None  # [N, C] added to the label logits of the boxes that it leaves UNKNOWN
+    has_relations: NDArray[np.bool_] | None = None  # [G] whether the truth has any, where `graphs` is not the truth
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, graphs: Sequence[SceneGraph], label_bias: Floats | None = None) -> Self:

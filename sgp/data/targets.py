@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from sgp.batch import pair_position, to_device
@@ -21,11 +22,14 @@ class PredicateTargets:
         _, of_pair = np.unique(self.pair, return_inverse=True)
         self.probability = (repeats / np.bincount(of_pair, repeats)[of_pair]).astype(np.float32)
 
-    def dense(self, pairs: Ints, rows: int, device: torch.device) -> Tensor:
-        """[rows, R] soft targets for these pairs of the split, followed by zeros for padding."""
+    def dense(self, pairs: Ints, is_annotated: NDArray[np.bool_], rows: int, device: torch.device) -> Tensor:
+        """[rows, R] soft targets for these pairs [P] of the split, followed by zeros for padding.
+
+        An image without any relation may never have been looked at for them, so its pairs get zeros too.
+        """
         first, last = self.pair.searchsorted(pairs, "left"), self.pair.searchsorted(pairs, "right")
         row, entry = expand(first, last - first)
-        unrelated = np.flatnonzero(first == last)
+        unrelated = np.flatnonzero((first == last) & is_annotated)
         cells = np.concatenate([row * self.num_predicates + self.predicate[entry], unrelated * self.num_predicates])
         values = np.concatenate([self.probability[entry], np.ones(len(unrelated), np.float32)])
         index, source = to_device((torch.from_numpy(cells), torch.from_numpy(values)), device)

@@ -3,15 +3,20 @@
 from dataclasses import replace
 from typing import Annotated, Any
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
 from pydantic import Field
 from torchvision import tv_tensors
 from torchvision.ops import box_area, clip_boxes_to_image
 from torchvision.transforms import v2
 
 from sgp.data.examples import PADDING, Example
+from sgp.errors import first_few
 from sgp.graph import Graphs
 
 LEAST_VISIBLE = 0.6  # a box is lost if a smaller share of it stays in the image
+ONE_SIDED = 0.85  # of a predicate's relations; annotators do not always mean the image's own left
 
 
 class Transform:
@@ -25,6 +30,10 @@ class Transform:
 
     def __call__(self, example: Example) -> Example:
         raise NotImplementedError
+
+    def __str__(self) -> str:
+        """For the log."""
+        return type(self).__name__
 
 
 def apply(transform: Any, example: Example) -> Example:
@@ -46,6 +55,7 @@ class Augment(Transform):
         *,
         zoom: Annotated[float, Field(ge=0, lt=1)],
         light: Annotated[float, Field(ge=0, lt=1)],
+        flip: bool = False,
     ) -> None:
         super().__init__(train)
         bilinear, shift = v2.InterpolationMode.BILINEAR, (zoom / 4, zoom / 4)
@@ -55,6 +65,24 @@ class Augment(Transform):
                 v2.RandomAffine(0, shift, (1 - zoom, 1 + zoom / 2), interpolation=bilinear, fill=PADDING),
             ]
         )
+        self.flip, self.is_sided = flip, torch.from_numpy(sided_predicates(train))
+        self.sided_names = [train.vocabulary.predicates[each] for each in self.is_sided.nonzero()[:, 0].tolist()]
+
+    def __str__(self) -> str:
+        if not self.flip:
+            return "zooms, shifts and light. No flips or hue changes, which could make a name untrue; see augment.flip"
+        unflipped = f", but not of an image with: {first_few(self.sided_names)}" * bool(self.sided_names)
+        return f"zooms, shifts, light and flips{unflipped}"
 
     def __call__(self, example: Example) -> Example:
+        if self.flip and not self.is_sided[example.relations[:, 2]].any():
+            example = apply(v2.RandomHorizontalFlip(), example)
         return apply(self.transform, example)
+
+
+def sided_predicates(train: Graphs) -> NDArray[np.bool_]:
+    """[R] whether a predicate's object nearly always lies on one side of its subject. That holds in any language."""
+    centres, (subject, object_) = train.boxes[:, 0] + train.boxes[:, 2], train.relation_ends.T
+    side, predicates = np.sign(centres[object_] - centres[subject]), train.relations[:, 2]
+    lean, total = (np.bincount(predicates, each, len(train.vocabulary.predicates)) for each in (side, abs(side)))
+    return abs(lean) > (2 * ONE_SIDED - 1) * total

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sgp.batch import Batch, Packing, Scores
+from sgp.batch import Batch, Packing, Scores, to_device
 from sgp.errors import SgpError
 from sgp.graph import Floats, Ints, SceneGraph, Vocabulary, starts
 
@@ -77,6 +77,8 @@ def rank(batch: Batch, scores: Scores, per_pair: int = 1) -> Ranking:
 
     The device makes a shortlist and the host orders it. The host waits twice: for the list's length, and for the list.
     """
+    if scores.predicates.is_mps:  # it has no double precision
+        batch, scores = to_device((replace(batch, images=None, features=None), scores), torch.device("cpu"))
     packing, logs = batch.packing, scores.predicates[:, 1:].float().clamp(LOWEST, 0)
     if not logs.shape[1]:  # a vocabulary without predicates has no entries
         packing, logs = replace(packing, subject=packing.subject[:0], object=packing.object[:0]), logs.new_zeros(0, 1)
@@ -176,7 +178,7 @@ def debias(scores: Scores, log_frequency: Tensor, t: float) -> Scores:
         raise SgpError(f"debias={t}: give a finite number, usually from 0 to 1")
     if t == 0:
         return scores
-    real = scores.predicates[:, 1:].double()
+    real = scores.predicates[:, 1:].to(torch.float32 if scores.predicates.is_mps else torch.float64)
     moved = (real - t * log_frequency[1:].to(real)).log_softmax(1) + real.logsumexp(1, keepdim=True)
     predicates = torch.cat([scores.predicates[:, :1], moved.to(scores.predicates.dtype)], 1)
     return replace(scores, predicates=predicates)

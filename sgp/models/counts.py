@@ -12,9 +12,9 @@ def label_counts(graphs: Graphs) -> csr_array:
     return csr_array((np.ones(len(image)), (image, graphs.labels)), (len(graphs), len(graphs.vocabulary.labels)))
 
 
-def pair_counts(graphs: Graphs) -> Floats:
-    """[C, C] how many ordered pairs of different boxes have these labels, annotated or not."""
-    counts = label_counts(graphs)
+def pair_counts(graphs: Graphs, *, with_relations: bool = False) -> Floats:
+    """[C, C] how many ordered pairs of different boxes have these labels: in all images, or in those with relations."""
+    counts = label_counts(graphs)[np.flatnonzero(graphs.relation_counts)] if with_relations else label_counts(graphs)
     return (counts.T @ counts).toarray() - np.diag(counts.sum(0))
 
 

@@ -25,7 +25,8 @@ class ClassCounts:
         predicates = np.bincount(train.relations[:, 2], minlength=len(train.vocabulary.predicates))
         subject, object_ = train.relation_ends.T
         related = np.unique((subject * len(train.boxes) + object_)[subject != object_])
-        predicates[0] = train.box_counts @ (train.box_counts - 1) - len(related)
+        counts = train.box_counts[train.relation_counts > 0]
+        predicates[0] = counts @ (counts - 1) - len(related)
         return cls(*(torch.from_numpy(counts).float().to(device) for counts in (labels, predicates)))
 
 

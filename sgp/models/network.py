@@ -88,6 +88,8 @@ class SceneGraphNet(nn.Module):
         if self.relation_model is None:
             return terms
         batch = self.with_features(batch)
+        if self.pooler and batch.features and "pooler" in self.trained:
+            terms |= self.pooler.loss(batch.features, targets)
         if self.learns("relation_model"):
             prefix = "baseline_" if self.refiner else ""
             terms |= {prefix + name: term for name, term in self.relation_model.loss(batch, targets).items()}

@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from sgp.batch import Batch, Features
+from sgp.batch import Batch, Features, Targets
 from sgp.models.base import Parts, Stage
 
 
@@ -18,6 +18,10 @@ class Pooler(Stage):
 
     def forward(self, batch: Batch) -> Features:
         raise NotImplementedError
+
+    def loss(self, features: Features, targets: Targets) -> dict[str, Tensor]:
+        """Terms of its own, if it trains."""
+        return {}
 
 
 class MeanPooler(Pooler):

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from markupsafe import escape
@@ -13,7 +15,7 @@ from sgp.data.preprocess.summary import tables
 from sgp.data.store import Store
 from sgp.errors import SgpError
 from sgp.files import write_text
-from sgp.graph import Ints
+from sgp.graph import Ints, SceneGraph
 from sgp.reporting.pages import render
 
 SAMPLES = {"train": 2, "val": 1, "test": 1}
@@ -33,7 +35,7 @@ class Sample:
     drawing: str
 
 
-def refresh_report(store: Store, *, wanted: bool) -> Path | None:
+def refresh_report(store: Store, augment: Mapping[str, Any], *, wanted: bool) -> Path | None:
     """Write NAME.report.html beside the store, or only remove the report of the store that it replaced.
 
     If that name is taken by the user's file or by another store's report, NAME.h5.report.html is used.
@@ -48,21 +50,20 @@ def refresh_report(store: Store, *, wanted: bool) -> Path | None:
         raise SgpError(
             f"the store was written, but its report would replace {names[1]}: move that, or set report=false"
         )
-    write_report(store, free[0])
+    write_report(store, augment, free[0])
     return free[0]
 
 
-def write_report(store: Store, path: Path) -> None:
+def write_report(store: Store, augment: Mapping[str, Any], path: Path) -> None:
+    """`augment` has the settings of the default augmentation."""
     splits, vocabulary = store.splits, store.vocabulary
     frequencies = {
         "Labels": _frequencies(vocabulary.labels, {name: graphs.labels for name, graphs in splits.items()}),
         "Predicates": _frequencies(vocabulary.predicates[1:], {n: g.relations[:, 2] - 1 for n, g in splits.items()}),
     }
     samples = [sample for split in splits for sample in _samples(store, split)]
-    page = render(
-        "data_report.html", store=store, tables=tables(store.origin.summary), frequencies=frequencies, samples=samples
-    )
-    write_text(path, page)
+    sections = {"frequencies": frequencies, "samples": samples, "augmented": _augmented(store, augment)}
+    write_text(path, render("data_report.html", store=store, tables=tables(store.origin.summary), **sections))
 
 
 def _is_report_of(path: Path, store: Store) -> bool:
@@ -78,20 +79,45 @@ def _frequencies(names: Sequence[str], indices: Mapping[str, Ints]) -> list[Freq
     return [Frequency(names[row], counts[row].tolist(), shares[row]) for row in np.argsort(-totals, kind="stable")]
 
 
-def _samples(store: Store, split: str) -> list[Sample]:
+def _chosen(store: Store, split: str, count: int) -> list[SceneGraph]:
     """A random few, preferring images that have a file and a graph small enough to read."""
-    from sgp.reporting.drawing import data_uri, draw  # matplotlib is slow to import
-
     graphs = store.splits[split]
-    count = SAMPLES[split] if len(store.splits) > 1 else sum(SAMPLES.values())
     awkward = (graphs.relation_counts == 0) | (np.maximum(graphs.box_counts, graphs.relation_counts) > READABLE_ROWS)
     order = np.lexsort((np.random.default_rng(0).random(len(graphs)), awkward)).tolist()
     with_file = list(islice((index for index in order if store.image_path(graphs.files[index])), count))
+    return [graphs[index] for index in with_file or order[:count]]
+
+
+def _samples(store: Store, split: str) -> list[Sample]:
+    from sgp.reporting.drawing import data_uri, draw  # matplotlib is slow to import
+
     samples = []
-    for graph in (graphs[index] for index in with_file or order[:count]):
+    for graph in _chosen(store, split, SAMPLES[split] if len(store.splits) > 1 else sum(SAMPLES.values())):
         try:
-            image, remark = store.image(graph.file), graph.file if with_file else "no image file"
+            remark = graph.file if (image := store.image(graph.file)) else "no image file"
         except SgpError as error:  # only its header has been read so far
             image, remark = None, str(error)
         samples.append(Sample(f"{split}, image {graph.image_id} ({remark})", data_uri(draw(graph, image))))
+    return samples
+
+
+def _augmented(store: Store, settings: Mapping[str, Any]) -> list[Sample]:
+    """The training samples again, as a backbone that trains would get them."""
+    if "train" not in store.splits or store.images is None:
+        return []
+    import torch  # slow to import
+
+    from sgp.data.examples import Example
+    from sgp.data.transforms import Augment
+    from sgp.reporting.drawing import data_uri, draw
+
+    transform, samples = Augment(store.splits["train"], **settings), []
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        for graph in _chosen(store, "train", SAMPLES["train"]):
+            with suppress(SgpError):  # its plain sample says why
+                if graph.size and (image := store.image(graph.file)):
+                    example = transform(Example.of(image, graph))
+                    drawing = data_uri(draw(example.graph(graph), example.image))
+                    samples.append(Sample(f"train, image {graph.image_id}, augmented", drawing))
     return samples

@@ -19,10 +19,14 @@ OLD_WHEEL, NEW_WHEEL = "cu126", "cu130"  # CUDA 13 needs compute capability 7.5 
 
 def choose_device(name: str) -> tuple[torch.device, str]:
     """The device for a value of `trainer.device`, and the reason."""
-    if not isinstance(name, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
-        raise SgpError(f"trainer.device={name} is not a choice; the choices are: auto, cpu, cuda, cuda:N")
+    if not isinstance(name, str) or not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
+        raise SgpError(f"trainer.device={name} is not a choice; the choices are: auto, cpu, cuda, cuda:N, mps")
     if name == "cpu":
         return CPU, "as trainer.device asks"
+    if name in ("auto", "mps") and torch.backends.mps.is_available():
+        return torch.device("mps"), "Apple's GPU, on which sgp is untested; trainer.device=cpu avoids it"
+    if name == "mps":
+        raise SgpError("trainer.device=mps, but torch sees no Apple GPU")
     device = torch.device("cuda", int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0")))
     with warnings.catch_warnings(action="ignore"):  # torch's own do not say what to do
         available, count = torch.cuda.is_available(), torch.cuda.device_count()
@@ -42,7 +46,7 @@ def has_native_bf16(device: torch.device) -> bool:
     """Emulated bf16 is slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8  # is_bf16_supported asks the current GPU
-    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+    return device.type == "cpu" and any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
 
 
 def usable_cores() -> int:

@@ -17,7 +17,7 @@ def with_true_relations(detected: Boxes, truth: Graphs) -> Boxes:
     graphs = replace(
         detected.graphs, relations=np.concatenate(relations), relation_starts=starts([*map(len, relations)])
     )
-    return replace(detected, graphs=graphs)
+    return replace(detected, graphs=graphs, has_relations=truth.relation_counts > 0)
 
 
 def _inherited(found: SceneGraph, true: SceneGraph) -> Ints:

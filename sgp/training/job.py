@@ -1,6 +1,7 @@
 """One training job, from a store to a finished run directory. It trains its network in one phase or several."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -42,6 +43,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 TITLES = {"detector": "detector", "relation_model": "baseline"}  # of the phases that come before another
+BACKBONE_TIME = 8  # times as much of `trainer.minutes` as a phase on cached features gets
+WEAK_DETECTOR = 10  # mAP50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +68,7 @@ class Job:
     logger: LoggerSettings
     config: dict[str, Any]  # what all of this was made from, to be kept with the run
     resumes: bool = False  # the run in `path` goes on from its last checkpoint
+    began: float = field(default_factory=time.monotonic)  # from when `trainer.minutes` counts
     # The rest is for a new run.
     given: Mapping[str, nn.Module] = field(default_factory=dict)  # trained stages, and `box_network`
     detector_share: float = 0  # of a given baseline
@@ -101,6 +105,7 @@ def fit(job: Job, runtime: Runtime) -> Run:
             logger.model(run.group, [run.checkpoint("best"), run.path / RECORD, run.path / CONFIG])
     if parameters and job.recipes[-1].trainer.epochs and not progress.best_epoch:
         log.warning("No epoch did better on val than the start, so the run keeps its start")
+    _warn_of_weak_detector(job, progress.best)
     return run
 
 
@@ -125,6 +130,7 @@ def _fit_phase(
         log.info("Training %s (%s; backbone %s) in %s", stage, trained, run.backbone_name, run.path)
         trainer = _trainer(job, recipe, net, checkpoints, lines, start, runtime)
         trainer.prefix = "" if is_last else f"{TITLES[phase.last]}/"
+        trainer.deadline = _deadline(job, checkpoints.phase)
         torch.manual_seed(recipe.seed * runtime.processes + runtime.rank)  # dropout differs between the processes
         if "progress" in state:
             trainer.restore(state)
@@ -150,6 +156,29 @@ def _fit_phase(
             with writing(path, CACHE_ADVICE), atomic(path) as scratch, scratch.open("wb") as file:
                 torch.save(net.state_dict(), file)
     return progress
+
+
+def _deadline(job: Job, phase: int) -> float | None:
+    """The phases that are left share the time. One that trains the backbone gets most of it."""
+    if (minutes := job.recipes[-1].trainer.minutes) is None:
+        return None
+    if (left := job.began + 60 * minutes - time.monotonic()) < 0:
+        log.warning("trainer.minutes=%g passed before this phase began, so it takes only a few steps", minutes)
+    weights = [BACKBONE_TIME if "backbone" in each.trains else 1 for each in job.record.phases[phase:]]
+    return time.monotonic() + left * weights[0] / sum(weights)
+
+
+def _warn_of_weak_detector(job: Job, val: Mapping[str, float]) -> None:
+    if val.get("sgdet/mAP50", WEAK_DETECTOR) >= WEAK_DETECTOR or not job.recipes[-1].trainer.epochs:
+        return
+    backbone = job.record.network.backbone
+    advice = (
+        "more trainer.epochs or trainer.minutes, a larger backbone.size for small boxes, or more images of each label"
+        if backbone and backbone.fine_tuned
+        else "experiment=sgdet, which trains the backbone too if it does not know such images"
+    )
+    message = "The detector finds almost nothing: val mAP50 is %.1f. Check the boxes in the data report. Then try %s"
+    log.warning(message, val["sgdet/mAP50"], advice)
 
 
 def _kept_weights(path: Path) -> dict[str, Any] | None:
@@ -187,6 +216,8 @@ def _trainer(
     if inputs and finds_boxes and settings.detected_boxes and not (net.detector and net.learns("detector")):
         inputs.append(replace(inputs[0], given=with_true_relations(inputs[0].detected_boxes(), truth)))
     transform = recipe.transform(truth) if recipe.transform and inputs else None
+    if transform:
+        log.info("Augmenting with %s", transform)
     loaders = [each.loader(transform) for each in inputs]
     if settings.padded and any(each.image_format for each in loaders):
         raise SgpError("trainer.fixed_shapes, cuda_graphs and compile need cached features: raise trainer.cache_gb")

@@ -1,6 +1,7 @@
 """The training loop of every network. One without trainable weights only gets the validation of epoch 0."""
 
 import logging
+import math
 import shlex
 import signal
 import threading
@@ -32,6 +33,9 @@ from sgp.training.validation import Validation
 
 log = logging.getLogger(__name__)
 
+LAST_VALIDATIONS = 2  # after the last step: the epoch's, and the pass that chooses the final graph's thresholds
+LEAST_STEPS = 20  # of a phase, however short `trainer.minutes` is
+
 
 @dataclass
 class Progress:
@@ -48,6 +52,7 @@ class Progress:
     epoch_loss: float = 0  # summed over this epoch's logged steps
     seconds: float = 0  # in training and validation
     earlier_steps: int = 0  # in the run's earlier phases
+    time_spent: float = 0  # with `trainer.minutes`, the share of this phase's time
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,7 @@ class Trainer:
     log: TrainingLog
     progress: Progress
     prefix: str = ""  # of its names in the log
+    deadline: float | None = None  # on the monotonic clock
 
     def __post_init__(self) -> None:
         self.epochs = self.settings.epochs if self.net.trained else 0
@@ -89,12 +95,13 @@ class Trainer:
         self.saved_at = time.monotonic()
         self.signal = 0
         self.has_estimate = False  # of the time for all epochs; the first one's bar gives it
+        self.stepped_at, self.validation_seconds = self.saved_at, 0.0
 
     def fit(self) -> Progress:
         progress = self.progress
         self.log.keep(progress.log_lines)
-        while progress.epoch <= self.epochs and progress.epoch - progress.best_epoch <= self.settings.patience:
-            if progress.epoch:
+        while self.has_more() and progress.epoch - progress.best_epoch <= self.settings.patience:
+            if progress.epoch and progress.time_spent < 1:
                 with self.on_signal(self.note_signal):
                     self.train_epoch()
             with self.on_signal(self.stop):  # at once, since the epoch's last step was saved
@@ -102,9 +109,24 @@ class Trainer:
             progress.epoch, progress.images, progress.epoch_loss = progress.epoch + 1, 0, 0
             with self.on_signal(self.note_signal):
                 self.save()
-        if progress.epoch <= self.epochs:
+        if self.has_more():
             log.info("Stopped early: no gain in val %s for %d epochs", self.settings.monitor, self.settings.patience)
         return progress
+
+    def has_more(self) -> bool:
+        """An epoch that the time cut short is still validated."""
+        progress = self.progress
+        return progress.epoch <= self.epochs and (progress.time_spent < 1 or progress.images > 0)
+
+    def spend_time(self) -> None:
+        """Spread what is left of the schedule over the time that is left, less that of the last validations."""
+        if self.deadline is None:
+            return
+        before, self.stepped_at, spent = self.stepped_at, time.monotonic(), self.progress.time_spent
+        left = self.deadline - LAST_VALIDATIONS * self.validation_seconds - before
+        share = (1 - spent) * (self.stepped_at - before) / left if left > 0 else 1
+        agreed = self.runtime.highest(math.ceil(1e9 * min(share, 1 / LEAST_STEPS))) / 1e9
+        self.progress.time_spent = min(spent + agreed, 1)
 
     def batches(self, loader: Loader, epoch: int) -> Iterator[BatchIndices]:
         """This process's share of what is left of the epoch.
@@ -126,10 +148,11 @@ class Trainer:
         """A step is one batch of each loader, with an update for each."""
         assert self.step and self.learn
         progress, total = self.progress, len(self.loaders[0].graphs)
-        title, quiet = f"epoch {progress.epoch}/{self.epochs}", not self.runtime.is_main
+        title, quiet = f"epoch {progress.epoch}" + f"/{self.epochs}" * (not self.deadline), not self.runtime.is_main
         self.net.train()
         since, images_then = time.perf_counter(), progress.images
-        later, self.has_estimate = None if self.has_estimate else (self.epochs - progress.epoch) * total, True
+        later = None if self.has_estimate or self.deadline else (self.epochs - progress.epoch) * total
+        self.has_estimate = True
         with (
             tqdm(
                 total=total, initial=progress.images, desc=title, unit="image", leave=False, disable=quiet, after=later
@@ -144,19 +167,25 @@ class Trainer:
             for examples in zip(*streams, strict=True):
                 size = min(self.settings.batch_size, total - progress.images)
                 progress.step, progress.images = progress.step + 1, progress.images + size
-                fraction = schedule((progress.epoch - 1 + progress.images / total) / self.epochs)
+                self.spend_time()
+                is_last = progress.images == total or progress.time_spent == 1
+                fraction = schedule(
+                    max((progress.epoch - 1 + progress.images / total) / self.epochs, progress.time_spent)
+                )
                 self.step.set_learning_rate(fraction)
                 self.pending.append((reduce(torch.add, [self.learn(*example) for example in examples]), size))
                 bar.update(size)
 
-                if progress.step % self.settings.log_every == 0 or progress.images == total:
+                if progress.step % self.settings.log_every == 0 or is_last:
                     self.collect_losses()  # waits for the device, so the clock is read after it
                     speed = (progress.images - images_then) / (time.perf_counter() - since)
                     bar.set_postfix(loss=self.log_losses(fraction * self.settings.learning_rate, speed), refresh=False)
                     since, images_then = time.perf_counter(), progress.images
                 is_due = time.monotonic() - self.saved_at >= 60 * self.settings.save_minutes
-                if self.runtime.highest(bool(self.signal or is_due or progress.images == total)):
+                if self.runtime.highest(bool(self.signal or is_due or is_last)):
                     self.save()
+                if is_last:
+                    break
 
     def collect_losses(self) -> None:
         """Fetch the pending losses of all processes, and stop at the first that is not finite."""
@@ -192,13 +221,15 @@ class Trainer:
         return losses["loss"]
 
     def validate(self) -> None:
-        progress, validation = self.progress, self.validation
+        progress, validation, began = self.progress, self.validation, time.monotonic()
         self.check_weights()
         with self.step.averaged() if self.step else nullcontext():
             metrics = validation.at_best_setting(at_start=not progress.epoch)
             if not progress.best or validation.merit(metrics) > validation.merit(progress.best):
                 progress.best, progress.best_epoch = metrics, progress.epoch
                 self.runtime.on_main(lambda: self.checkpoints.save("best", progress))
+        self.validation_seconds = time.monotonic() - began
+        self.stepped_at += self.validation_seconds  # no step took it, so the rate does not jump
         self.write("val", metrics)
         headline = "R@50" if self.net.relation_model else "entity_accuracy"
         names = ["loss", self.settings.monitor, *(f"{task}/{headline}" for task in self.net.spec.tasks)]

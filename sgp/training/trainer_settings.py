@@ -36,6 +36,7 @@ class TrainerSettings:
     fixed_shapes: bool
     cuda_graphs: bool
     compile: bool
+    minutes: PositiveFloat | None = None
 
     @property
     def padded(self) -> bool:

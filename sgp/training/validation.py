@@ -1,7 +1,7 @@
 """Validation: the evaluator's own metrics on the val split. They choose the checkpoint, and what no gradient sets."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from statistics import fmean
 from typing import Any
@@ -9,14 +9,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sgp.batch import Batch, Scores, Targets
+from sgp.batch import Batch, Scores, Targets, to_device
 from sgp.data.loader import Loader
+from sgp.data.packer import without_boxes
 from sgp.data.store import Store
 from sgp.errors import SgpError
 from sgp.evaluation.evaluator import Evaluator, metric_names
 from sgp.evaluation.metrics.open_images import predicates_per_pair
 from sgp.evaluation.ranking import Ranking, rank
-from sgp.graph import Task
+from sgp.graph import UNKNOWN, Task
 from sgp.models.base import Model
 from sgp.models.losses import Loss
 from sgp.models.network import SceneGraphNet
@@ -62,7 +63,7 @@ class Validation:
         if net.detector and net.relation_model and not net.refiner:
             choices["detector_share"] = [*DETECTOR_SHARES]
         settings = [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
-        by_task = {task: self._of_task(task, settings) for task in self.loaders}
+        by_task = {task: found for tasks in self._passes() for task, found in self._of_tasks(tasks, settings).items()}
         tried = [
             self._summary({task: found[index] for task, found in by_task.items()}) for index in range(len(settings))
         ]
@@ -84,28 +85,51 @@ class Validation:
             raise SgpError(f"trainer.monitor={self.monitor} cannot be computed on this val split")
         return metrics
 
-    def _of_task(self, task: Task, settings: Sequence[Setting]) -> list[dict[str, float]]:
+    def _passes(self) -> list[list[Task]]:
+        """Tasks that begin with the same pixels share one pass through the backbone."""
+        first = self.loaders.get(Task.SGCLS)
+        shared = [
+            task
+            for task, loader in self.loaders.items()
+            if first and first.files and loader.files and loader.image_format == first.image_format
+            if not (loader.tables.nbytes or loader.boxes.scores is not None)
+        ]
+        return [*[shared] * bool(shared), *([task] for task in self.loaders if task not in shared)]
+
+    def _of_tasks(self, tasks: Sequence[Task], settings: Sequence[Setting]) -> dict[Task, list[dict[str, float]]]:
         """For each setting. The stages before the last run once. Only annotated boxes have a loss."""
-        net, loader, per_pair = self.net, self.loaders[task], predicates_per_pair(self.store.origin.source)
+        net, per_pair = self.net, predicates_per_pair(self.store.origin.source)
+        loaded_as = Task.SGCLS if Task.SGCLS in tasks else tasks[0]
+        loader, has_targets, cases = self.loaders[loaded_as], loaded_as != Task.SGDET, [*product(tasks, settings)]
 
         def score(loaded: Any) -> list[tuple[Ranking, float]]:
-            batch, targets = (loaded, None) if task == Task.SGDET else loaded
+            inputs = (
+                {loaded_as: loaded if has_targets else (loaded, None)} if len(tasks) == 1 else _by_task(net, *loaded)
+            )
             results = []
-            for setting in settings:
+            for task, setting in cases:
                 self._set(setting)
+                batch, targets = inputs[task]
                 batch, scores = net(batch)
+                inputs[task] = batch, targets
                 loss = 0.0 if targets is None else self._checked_loss(batch, scores, targets)
                 results.append((rank(batch, scores, per_pair), loss))
             return results
 
-        evaluators, losses = [Evaluator.of(self.store, "val", task) for _ in settings], [0.0] * len(settings)
-        batches = map_batches(score, loader, task, self.runtime, self.batch_size, with_targets=task != Task.SGDET)
+        evaluators, losses = [Evaluator.of(self.store, "val", task) for task, _ in cases], [0.0] * len(cases)
+        batches = map_batches(score, loader, loaded_as, self.runtime, self.batch_size, with_targets=has_targets)
         for images, results in batches:
             for index, (ranking, loss) in enumerate(results):
                 evaluators[index].add(images, ranking)
                 losses[index] += loss / len(loader.graphs)
-        named = [{} if task == Task.SGDET else {"loss": loss} for loss in losses]
-        return self.runtime.on_main(lambda: [a.result().metrics | b for a, b in zip(evaluators, named, strict=True)])
+
+        def metrics() -> dict[Task, list[dict[str, float]]]:
+            found: dict[Task, list[dict[str, float]]] = {task: [] for task in tasks}
+            for (task, _), evaluator, loss in zip(cases, evaluators, losses, strict=True):
+                found[task].append(evaluator.result().metrics | ({} if task == Task.SGDET else {"loss": loss}))
+            return found
+
+        return self.runtime.on_main(metrics)
 
     def _checked_loss(self, batch: Batch, scores: Scores, targets: Targets) -> float:
         model = self.net.last_model
@@ -119,6 +143,18 @@ class Validation:
                 "log-probabilities, not logits: use batch.entity_scores(logits) and log_probabilities(logits)"
             )
         return loss
+
+
+def _by_task(net: SceneGraphNet, batch: Batch, targets: Targets) -> dict[Task, tuple[Batch, Targets | None]]:
+    """From a batch for SGCls, that of each task, with the maps and features that they share."""
+    batch = net.with_features(net.with_maps(batch))
+    assert batch.images is not None
+    given = replace(targets, labels=torch.full_like(targets.labels, UNKNOWN))
+    return {
+        Task.PREDCLS: (batch.with_labels(targets.labels), given),
+        Task.SGCLS: (batch, targets),
+        Task.SGDET: (to_device(without_boxes(batch.images), batch.boxes.device), None),
+    }
 
 
 def _check_shapes(scores: Scores, batch: Batch, model: Model | None) -> None:

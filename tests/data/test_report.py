@@ -13,7 +13,7 @@ def test_the_report_has_samples_counts_and_frequencies_and_text_stays_text():
         path.write_bytes(path.read_bytes()[:1000])  # the header is whole, so only drawing finds the fault
     assert str(REPORT) in sgp("preprocess", "data=coco", f"data.root={root}", f"data.store={STORE}").out
     page = REPORT.read_text(encoding="utf-8")
-    assert page.count('<img src="data:image/') == 4
+    assert page.count('<img src="data:image/') == 4  # and none augmented, since no training image can be read
     assert "cannot be read as an image" in page
     assert "<script>" not in page
     text = " ".join(re.sub("<[^>]*>", " ", page).split())
@@ -23,6 +23,12 @@ def test_the_report_has_samples_counts_and_frequencies_and_text_stays_text():
 
     preprocess("coco", root)
     assert not REPORT.exists()  # it described the store that was replaced
+
+
+def test_the_report_shows_the_training_samples_augmented():
+    sgp("preprocess", "data=shapes", "data.train=1", "data.val=0", "data.test=0", f"data.store={STORE}")
+    plain, augmented = re.findall(r'<img src="([^"]*)"', REPORT.read_text(encoding="utf-8"))
+    assert plain != augmented and ", augmented</figcaption>" in REPORT.read_text(encoding="utf-8")
 
 
 def test_a_users_own_page_and_another_stores_report_are_left_alone():

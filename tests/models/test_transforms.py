@@ -1,5 +1,7 @@
 """An example's image, boxes, labels and relations change together."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,7 @@ from torchvision.transforms import v2
 
 from sgp.data.examples import Example
 from sgp.data.transforms import Augment, apply
-from sgp.graph import SceneGraph
+from sgp.graph import Graphs, SceneGraph, Vocabulary
 from tests.detection.painted import VOCABULARY, paint
 
 pytestmark = pytest.mark.quick
@@ -56,9 +58,21 @@ def test_boxes_follow_the_pixels(example, transform):
 @pytest.mark.parametrize("seed", range(5))
 def test_the_default_augmentation_moves_boxes_with_the_pixels(example, seed):
     torch.manual_seed(seed)
-    moved = Augment(None, zoom=0.25, light=0.2)(example)
+    moved = Augment(Graphs.of(VOCABULARY, [GRAPH]), zoom=0.25, light=0.2)(example)
     assert len(moved.boxes) >= 2 and not torch.equal(moved.boxes, example.boxes)
     assert_boxes_follow_the_pixels(moved)
+
+
+@pytest.mark.parametrize(("predicate", "flip", "flipped"), [(1, True, False), (2, True, True), (2, False, False)])
+def test_an_image_is_flipped_only_if_asked_and_none_of_its_predicates_has_a_side(predicate, flip, flipped):
+    vocabulary = Vocabulary.of(VOCABULARY.labels, ["在左边", "旁边"])
+    relations = np.array([[0, 1, 1], [1, 2, 1], [0, 1, 2], [2, 1, 2]])
+    graph = replace(GRAPH, vocabulary=vocabulary, relations=relations)
+    transform = Augment(Graphs.of(vocabulary, [graph]), zoom=0, light=0, flip=flip)
+    example = Example.of(paint(GRAPH), replace(graph, relations=relations[relations[:, 2] == predicate]))
+    torch.manual_seed(0)
+    assert any(transform(example).boxes[0, 0] > 60 for _ in range(8)) == flipped
+    assert ("在左边" in str(transform)) == flip and "旁边" not in str(transform)
 
 
 def test_boxes_follow_an_image_that_was_reduced_as_it_was_decoded():

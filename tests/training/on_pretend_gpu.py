@@ -24,7 +24,9 @@ from tests.quick_hydra import remember_configs
 from tests.training.run_files import changed_stages, losses_of, weights_of
 from tests.training.stores import changed_store
 
-MODELS = sorted(file.stem for file in (CONFIGS / "model").glob("*.yaml"))
+MODELS = sorted(
+    file.stem for file in (CONFIGS / "model").glob("*.yaml") if file.stem != "dense_detector"
+)  # see from_pixels
 COMMON = ["data.store=store.h5", "logger=none", "trainer.epochs=1", "trainer.batch_size=1", "trainer.log_every=99"]
 FROZEN = ["backbone=tiny", "backbone.train=false", "backbone.size=32", "backbone.width=16"]
 
@@ -64,6 +66,13 @@ def run_through(name):
 def from_pixels():
     """A backbone, a detector and a relation model in one phase. Val has three images."""
     keys = [*keys_of("baseline"), "backbone.train=true", "detector.source=auto", "detector.max_boxes=3"]
+    keys += [
+        "detector.model=dense_detector",
+        "pyramid=context",
+        "pyramid.layers=1",
+        "pooler=layout",
+        "trainer.workers=0",
+    ]
     keys += ["trainer.batch_size=3", "trainer.extraction_batch=2"]
     forward, sizes = Backbone.forward, []
 

@@ -30,7 +30,8 @@ COMMANDS = [
     [*BASELINE, *JOINT, "run_dir=joint"],
 ]
 AUGMENTED = [*TRAIN, "model=baseline", "model.dropout=0.3", "backbone=tiny", "backbone.size=32"]
-AUGMENTED += ["augment=default", "trainer.workers=1", "trainer.batch_size=4"]
+AUGMENTED += ["augment=default", "trainer.workers=1", "trainer.batch_size=4", *JOINT[-2:]]
+AUGMENTED += ["detector.model=dense_detector", "pyramid=context", "pyramid.width=8", "pooler=layout", "pooler.width=8"]
 RANK = int(os.environ.get("RANK", 0))
 
 
@@ -66,7 +67,7 @@ def main():
             sgp(*command)
     sgp(*AUGMENTED, "run_dir=unbroken")
     found["step"] = stopped("step", Step, "__call__", 2, terminate if RANK else id)
-    found["validation"] = stopped("validation", Validation, "_of_task", 3, terminate)
+    found["validation"] = stopped("validation", Validation, "_of_tasks", 2, terminate)
     for name in ("step", "validation"):
         sgp("train", f"run_dir={name}", "resume=true", "data.cache=cache", "trainer.workers=0")
     found["torchrun"] = stopped("torchrun", Step, "__call__", 2, wait_for_torchrun)

@@ -51,6 +51,16 @@ def test_a_gpu_that_torch_cannot_use_names_the_wheel(monkeypatch, caplog, availa
 
 
 @pytest.mark.quick
+def test_apples_gpu_is_taken_where_there_is_one_and_is_called_untested(monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    with pytest.raises(SgpError, match="no Apple GPU"):
+        devices.choose_device("mps")
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    device, reason = devices.choose_device("auto")
+    assert device.type == "mps" and "untested" in reason and not devices.has_native_bf16(device)
+
+
+@pytest.mark.quick
 def test_torchrun_refuses_one_named_gpu_for_every_process(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(SgpError, match="CUDA_VISIBLE_DEVICES"):

@@ -48,7 +48,7 @@ def test_little_is_left_outside_the_graph_and_validation_seldom_waits(found):
 
 
 def test_every_stage_trains_together_from_pixels(found):
-    assert found["joint"]["changed"] == ["backbone", "detector", "relation_model"]
+    assert found["joint"]["changed"] == ["backbone", "detector", "pooler", "pyramid", "relation_model"]
     assert found["joint"]["tasks"] == ["predcls", "sgcls", "sgdet"]
 
 

@@ -22,7 +22,7 @@ BASELINE_ALONE = [*TABLE, *FROZEN_TINY, "rows=[]"]
 @pytest.mark.quick
 def test_every_model_is_a_row():
     names = {file.stem for file in (CONFIGS / "model").iterdir()}
-    assert names == {"baseline", "detector", *compose("reproduce", [])["rows"]}
+    assert names == {"baseline", "detector", "dense_detector", *compose("reproduce", [])["rows"]}
 
 
 def test_rows_share_a_baseline_and_what_is_finished_is_skipped(few, tmp_path):

@@ -40,6 +40,12 @@ class Backbone(nn.Module):
         self.training = mode
         return self
 
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        super().requires_grad_(requires_grad)
+        for layer in getattr(self.network, "fixed", ()):
+            layer.requires_grad_(False)
+        return self
+
     def fingerprint(self) -> str:
         """Of all that decides its feature maps, wherever its weights lie."""
         settings = self.settings

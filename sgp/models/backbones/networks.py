@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from sgp.data import hub
@@ -14,6 +15,8 @@ from sgp.errors import SgpError
 
 class Network(nn.Module):
     """A backbone of your own takes `(*, settings...)`, and gets pixels from 0 to 1, which it normalises itself."""
+
+    fixed: tuple[nn.Module, ...] = ()  # first layers that stay as they are when the rest trains
 
     def __init__(self) -> None:
         super().__init__()
@@ -40,7 +43,10 @@ class TransformersNetwork(Network):
 
 
 class TimmNetwork(Network):
-    """Its last map; or with `strides`, its maps at those strides, and none of the layers after them."""
+    """Its last map; or with `strides`, its maps at those strides, and none of the layers after them.
+
+    The stages before the first of those maps are fixed: their edges suit any image, and they cost most to train.
+    """
 
     def __init__(self, source: str, revision: str | None, size: int, strides: Sequence[int]) -> None:
         import timm
@@ -49,7 +55,7 @@ class TimmNetwork(Network):
         name = f"local-dir:{source}" if Path(source).is_dir() else f"hf-hub:{source}@{revision}"
         is_fixed = hub.read_json(source, "config.json", revision).get("pretrained_cfg", {}).get("fixed_input_size")
         options: dict[str, Any] = {"img_size": size} if is_fixed else {}
-        model: Any = timm.create_model(name, pretrained=True, num_classes=0, **options)
+        model: Any = timm.create_model(name, pretrained=not strides, num_classes=0, **options)
         self.has_strides = bool(strides)
         if strides:
             levels = {level["reduction"]: index for index, level in enumerate(model.feature_info)}
@@ -57,10 +63,17 @@ class TimmNetwork(Network):
                 raise SgpError(f"backbone.strides={list(strides)}, but {source} has maps at {list(levels)}")
             indices = [levels[stride] for stride in sorted(strides)]
             model = timm.create_model(name, pretrained=True, features_only=True, out_indices=indices, **options)
+            finest, children = model.feature_info.module_name()[0], [*model.named_children()]
+            first = next((at for at, (child, _) in enumerate(children) if child == finest.replace(".", "_")), 0)
+            self.fixed = tuple(layer for _, layer in children[:first])
+            model.to(memory_format=torch.channels_last)  # a quarter faster on a CPU
         self.model = model
 
     def forward(self, pixels: Tensor) -> Sequence[Tensor]:
-        outputs = self.model(pixels) if self.has_strides else [self.model.forward_features(pixels)]
+        if self.has_strides:
+            outputs = [each.contiguous() for each in self.model(pixels.contiguous(memory_format=torch.channels_last))]
+        else:
+            outputs = [self.model.forward_features(pixels)]
         channels_last = str(getattr(self.model, "output_fmt", "")).endswith("NHWC")
         return [each.permute(0, 3, 1, 2) if channels_last else as_map(each, pixels) for each in outputs]
 

@@ -55,7 +55,7 @@ class FrequencyBias(Prepared):
 
     def prepare(self, train: Graphs, words: WordVectors | None) -> None:
         (num_labels, num_predicates), counts = self.shape, triple_counts(train)
-        candidates = pair_counts(train).ravel()
+        candidates = pair_counts(train, with_relations=True).ravel()
         pairs = np.flatnonzero(candidates)
         candidates, related = candidates[pairs], counts.tocsr()[pairs].sum(1)
         by_subject: Floats

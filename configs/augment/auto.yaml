@@ -1,0 +1,5 @@
+# `default` wherever a backbone trains, and else `none`.
+defaults:
+  - default
+
+name: auto
