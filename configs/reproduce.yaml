@@ -14,7 +14,9 @@ hydra:
 
       rows=[...]    models or experiments to train, beside the baseline: ${rows}
                     a row can have keys of its own: 'rows=["baseline loss=focal"]'
+                    a name, and several values of a key: 'rows=["Wide: motifs model.width=256,512"]'
                     or paths: a run, a prediction file or an evaluation's directory, such as ./mine
+      reference=ROW the row that differences are against; by default the baseline
       seeds=[...]   each has one baseline, which its rows share: ${seeds}
       split=...     the split that is scored: ${split}
       metrics=[...] the table's columns, such as [R@20,mR@20,AP]; by default R@50 and mR@50

@@ -1,6 +1,7 @@
 # The keys of `sgp reproduce`. An experiment file can set them.
 rows: [frequency, crf, topics, lu, imp, graph_rcnn, motifs, transformer, vctree, penet,
   gpi_no_attention, gpi_neighbor_attention, gpi_linguistic, gpi_plus]  # and the baseline
+reference: null  # the row that differences are against, by its name; by default the baseline
 seeds: [0]
 split: test
 report: true

@@ -1,5 +1,6 @@
 name: none
 project: sgp
 entity: null
+group: null
 images: false
 weights: false

@@ -30,7 +30,7 @@ TEXT_KEYS = ("query",)  # their values are taken as typed, commas and all
 PATH_KEY = re.compile(
     r"run_dir|model_dir|checkpoint|baseline|init_from|compare|predictions|boxes|images|graphs|input\.names"
     r"|data\.(store|images|cache|root|aliases|annotations\.\w+)"
-    r"|(backbone|detector)\.(source|revision)|words\.(file|encoder)|logger\.(project|entity)"
+    r"|(backbone|detector)\.(source|revision)|words\.(file|encoder)|logger\.(project|entity|group)"
 )
 # Keys may be added here, since the class or the reader that they configure checks them.
 _OF_TRAINING = ("model.", "loss.", "optimizer.", "backbone.", "pyramid.", "pooler.", "augment.")

@@ -219,6 +219,10 @@ def _finish(
                 values |= {f"{name}_low": low, f"{name}_high": high} if name in FINAL_METRICS else {}
             values |= {f"errors/{name}": of.missed + of.false for name, of in summary.causes.items()}
             logger.values({f"{prefix}/{name}": value for name, value in values.items() if value is not None})
+            table = [
+                [name, value, *summary.intervals.get(name, (None, None))] for name, value in summary.metrics.items()
+            ]
+            logger.table(f"{prefix}/table", ["metric", "percent", "low", "high"], table)
             classes = {"predicate": evaluation.by_predicate(writer.store.vocabulary), "label": summary.per_label}
             for kind, rows in ((kind, rows) for kind, rows in classes.items() if rows):
                 columns = [kind, *next(iter(rows.values()))]

@@ -12,10 +12,11 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from sgp.api import config_merge
-from sgp.api.config import Config, compose, flat, quoted
+from sgp.api.config import Config, compose, flat, merged, quoted
 from sgp.api.plan import model_class, new_job
 from sgp.api.shared import import_modules, open_store
-from sgp.api.table_scoring import TableScorer, existing_rows, is_path
+from sgp.api.table_rows import existing_rows, is_path, named_rows
+from sgp.api.table_scoring import TableScorer
 from sgp.api.train import resume_run
 from sgp.errors import SgpError
 from sgp.evaluation.saved import Protocol
@@ -31,7 +32,7 @@ from sgp.training.job import Job, fit
 
 log = logging.getLogger(__name__)
 
-OWN_KEYS = ("rows", "seeds", "split", "report", "run_dir", "metrics", "task", "debias")
+OWN_KEYS = ("rows", "reference", "seeds", "split", "report", "run_dir", "metrics", "task", "debias")
 SET_BY_ROW = {"model": "rows=[...]", "seed": "seeds=[...]", "baseline": "sgp train"}
 AS_LIST = BeforeValidator(lambda value: value if isinstance(value, list) else [] if value is None else [value])
 
@@ -39,6 +40,7 @@ AS_LIST = BeforeValidator(lambda value: value if isinstance(value, list) else []
 @dataclass(frozen=True)
 class ReproduceConfig:
     rows: list[str]
+    reference: str | None
     seeds: Annotated[list[Seed], Field(min_length=1)]
     split: Literal["val", "test"]
     report: bool
@@ -75,9 +77,16 @@ def reproduce(config: Config, overrides: Sequence[str]) -> WrittenTable | None:
     runtime.on_main(lambda: summary_folder(folder).check(FILES))
 
     # Composed first, so that a mistyped row is refused before anything is trained.
-    existing = existing_rows([row for row in settings.rows if is_path(row)])
-    models = [row for row in settings.rows if not is_path(row)]
+    if config["logger"]["group"] is None:
+        group = f"{out.name}-{identity(str(out.resolve()))[:8]}"
+        config, overrides = merged(config, {"logger.group": group}), [*overrides, quoted(f"logger.group={group}")]
+    names = named_rows(settings.rows)
+    models = [row for row in names if not is_path(row)]
+    existing = existing_rows({row: name for row, name in names.items() if is_path(row)})
     recipes = {row: _for_row(row, overrides, config) for row in ("baseline", *models)}
+    names = {row: names.get(row) or row for row in recipes} if models or not existing else {}
+    existing = {f"{name} (existing)" if name in names.values() else name: paths for name, paths in existing.items()}
+    reference = _reference(settings.reference, names, existing)
     if unused := sorted(chosen - config_merge.chosen_keys([each for recipe in recipes.values() for each in recipe])):
         raise SgpError(f"{unused[0]} is a setting of none of these models: {', '.join(recipes)}")
     debias = list(dict.fromkeys(settings.debias))
@@ -85,15 +94,27 @@ def reproduce(config: Config, overrides: Sequence[str]) -> WrittenTable | None:
 
     given: dict[str, list[Path]] = {}
     for name, paths in existing.items():
-        given |= scorer.score_existing(f"{name} (existing)" if models and name in recipes else name, paths, out)
-    trained = _train_rows(recipes, settings.seeds, scorer, runtime, out) if models or not existing else {}
+        given |= scorer.score_existing(name, paths, out)
+    trained = _train_rows(recipes, names, settings.seeds, scorer, runtime, out) if names else {}
     if not runtime.is_main:
         return None
     rows = trained | given
     pages = (directories[0] / "report.html" for directories in reversed(rows.values()) if settings.report)
     folder = _table_folder(folder, rows)
-    text = write_summary(rows, folder, metrics=settings.metrics, tasks=settings.task)
+    reference = reference and next(key for key in (row_key(reference, debias[0]), reference) if key in rows)
+    text = write_summary(rows, folder, metrics=settings.metrics, tasks=settings.task, reference=reference)
     return WrittenTable(folder, text, next(filter(Path.is_file, pages), None))
+
+
+def _reference(asked: str | None, names: Mapping[str, str], existing: Mapping[str, Sequence[Path]]) -> str | None:
+    """The name of the row that `reference=` gives by its name, its text or its path."""
+    known = {str(path): name for name, paths in existing.items() for path in paths} | dict(names)
+    choices = [*names.values(), *existing]
+    if asked is None or asked in choices:
+        return asked
+    if (found := known.get(asked) or known.get(str(Path(asked).expanduser()))) is None:
+        raise SgpError(f"reference={asked} is not a row; the rows are: {'; '.join(choices)}")
+    return found
 
 
 def _table_folder(folder: Path, rows: Collection[str]) -> Path:
@@ -104,6 +125,7 @@ def _table_folder(folder: Path, rows: Collection[str]) -> Path:
 
 def _train_rows(
     recipes: Mapping[str, Sequence[str]],
+    names: Mapping[str, str],
     seeds: Sequence[int],
     scorer: TableScorer,
     runtime: Runtime,
@@ -125,7 +147,7 @@ def _train_rows(
                     log.info("Skipped: %s is finished", home)
                 else:
                     scorer.score_run(path, debias, home, keys)
-                scored[row_key(row, debias)].append(home)
+                scored[row_key(names[row], debias)].append(home)
     return scored
 
 

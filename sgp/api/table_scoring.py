@@ -3,17 +3,19 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from sgp.api.config import Config, compose, merged
 from sgp.api.config_merge import RUNTIME_KEYS, picked
 from sgp.api.evaluate import evaluate
+from sgp.api.table_rows import task_in_name
 from sgp.data.store import Store
 from sgp.errors import SgpError
 from sgp.evaluation.saved import Protocol, load_evaluations
 from sgp.graph import Task
 from sgp.identity import identity
-from sgp.reporting.results_rows import row_key, split_row
+from sgp.reporting.results_rows import row_key
 from sgp.runs.run import Run, is_run
 from sgp.runs.run_evaluator import can_score, weights_identity
 
@@ -57,9 +59,10 @@ class TableScorer:
         folder = out / "scored" / f"{path.stem}-{identity(places)[:8]}"
         log.info("== %s ==", name)
         if is_run(path):
-            for debias in self.debias:
-                self.score_run(path, debias, self.home(folder, debias), {})
-            return {row_key(name, debias): [self.home(folder, debias)] for debias in self.debias}
+            seeds = {run: folder / str(index) if len(paths) > 1 else folder for index, run in enumerate(paths)}
+            for (run, of_seed), debias in product(seeds.items(), self.debias):
+                self.score_run(run, debias, self.home(of_seed, debias), {} if run == path else {"report": False})
+            return {row_key(name, each): [self.home(seed, each) for seed in seeds.values()] for each in self.debias}
         if path.is_dir():
             if not (saved := load_evaluations(path)):
                 raise SgpError(f"the row {path} is neither a run nor an evaluation's directory")
@@ -69,7 +72,7 @@ class TableScorer:
                 )
             return {name: [path]}
         for file in paths:
-            task = _task_in_name(file) or (self.tasks[0] if len(self.tasks) == 1 else None)
+            task = task_in_name(file) or (self.tasks[0] if len(self.tasks) == 1 else None)
             if task is None:
                 raise SgpError(
                     f"the row {file} needs a task: give one task=, or name the file after it, as sgcls.jsonl"
@@ -86,27 +89,3 @@ class TableScorer:
     def _evaluate(self, out: Path, keys: Config) -> None:
         config = merged(compose("eval", [f"split={self.protocol.split}"]), picked(self.config, RUNTIME_KEYS))
         evaluate(config | keys | {"run_dir": str(out)}, calibrate=False)
-
-
-def is_path(row: str) -> bool:
-    """As against the name of a model or an experiment."""
-    name, _ = split_row(row)
-    return "/" in name or name.endswith((".jsonl", ".json"))
-
-
-def existing_rows(rows: Sequence[str]) -> dict[str, list[Path]]:
-    """Paths by the name of their row. The files of one folder that are named after tasks make one row."""
-    groups: dict[tuple[Path, bool], list[Path]] = {}
-    for path in (Path(row).expanduser() for row in dict.fromkeys(rows)):
-        if not path.exists():
-            raise SgpError(f"the row {path} does not exist")
-        groups.setdefault((path.parent, True) if _task_in_name(path) else (path, False), []).append(path)
-    names = [path.resolve().name.removesuffix(".jsonl") for path, _ in groups]
-    return {
-        name if names.count(name) == 1 else str(paths[0]): paths
-        for name, paths in zip(names, groups.values(), strict=True)
-    }
-
-
-def _task_in_name(path: Path) -> Task | None:
-    return next((task for task in Task if path.is_file() and path.stem == task), None)

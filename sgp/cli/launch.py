@@ -8,8 +8,9 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -26,6 +27,8 @@ def launch(command: str) -> None:
     """Compose `configs/COMMAND.yaml` with the command line, and give it to `sgp.cli.COMMAND.run`."""
 
     show_tracebacks, failed = os.environ.get("HYDRA_FULL_ERROR") == "1", []
+    results: list[object] = []  # of a multirun's jobs
+    endings: list[Callable[[], None]] = []
     launcher = platform.node(), os.getpid()
 
     @contextmanager
@@ -49,13 +52,17 @@ def launch(command: str) -> None:
             values = plain(config, command, state.overrides.task)
             if values.get("run_dir") == "":
                 raise SgpError("run_dir= is empty")
-            if state.mode == RunMode.MULTIRUN and values.get("run_dir") is not None:
+            is_multirun, folder = state.mode == RunMode.MULTIRUN, values.get("run_dir")
+            if is_multirun and folder is not None:
                 values["run_dir"] = f"{values['run_dir']}/{state.job.num}"
             overrides = [
                 *(each for each in state.overrides.hydra if each.startswith(SEARCH_PATH)),
                 *state.overrides.task,
             ]
-            importlib.import_module(f"sgp.cli.{command}").run(values, overrides)  # imported late, for a quick --help
+            module = importlib.import_module(f"sgp.cli.{command}")  # late, for a quick --help
+            results.append(module.run(values, overrides))
+            if is_multirun and hasattr(module, "conclude"):
+                endings.append(partial(module.conclude, results, values, folder or state.sweep.dir))
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise its errors, not print them
     for stream in (sys.stdout, sys.stderr):  # redirected on Windows, they would take only the local code page
@@ -67,6 +74,8 @@ def launch(command: str) -> None:
         with reported():
             sys.argv[1:] = _for_hydra(command, sys.argv[1:])
             job()
+            if len(endings) > 1:
+                endings[0]()
     except KeyboardInterrupt:
         print("error: interrupted", file=sys.stderr)
         sys.exit(130)

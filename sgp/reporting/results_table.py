@@ -46,12 +46,17 @@ def check_metrics(metrics: Sequence[str], tasks: Sequence[Task], source: str) ->
 
 
 def write_summary(
-    rows: Mapping[str, Sequence[Path]], out: Path, *, metrics: Sequence[str] = (), tasks: Sequence[Task] = ()
+    rows: Mapping[str, Sequence[Path]],
+    out: Path,
+    *,
+    metrics: Sequence[str] = (),
+    tasks: Sequence[Task] = (),
+    reference: str | None = None,
 ) -> str:
     """Write `FILES` into the directory `out`, and return one table for a terminal.
 
-    `rows` gives each method's evaluation directories, one a seed. Every other row is compared with the first whose
-    model is `baseline`. By default the table has every task that some row has.
+    `rows` gives each method's evaluation directories, one a seed. Every other row is compared with `reference`,
+    or else the first whose model is `baseline`. By default the table has every task that some row has.
     """
     tasks = list(dict.fromkeys(tasks)) or list(Task)
     loaded = [Row.load(key, directories).only(tasks) for key, directories in rows.items()]
@@ -68,7 +73,7 @@ def write_summary(
     columns = [(task, name) for task in tasks for name in metrics if any(row.values(task, name) for row in loaded)]
     if not columns:
         raise SgpError(f"no row has any of these metrics: {', '.join(metrics)}")
-    results = Results(loaded, columns)
+    results = Results(loaded, columns, reference)
 
     tables = [table for table in (results.means(), results.differences()) if table]
     content = {
@@ -95,6 +100,7 @@ def write_summary(
 class Results:
     rows: Sequence[Row]  # of the same truth
     columns: Sequence[tuple[Task, str]]
+    reference: str | None = None  # a row's key
 
     @property
     def protocol(self) -> Protocol:
@@ -105,6 +111,9 @@ class Results:
 
     @property
     def baseline(self) -> Row | None:
+        """The row that differences are against."""
+        if self.reference:
+            return next(row for row in self.rows if row.key == self.reference)
         return next((row for row in self.rows if row.sources[0].model == "baseline"), None)
 
     @cached_property
@@ -167,7 +176,7 @@ class Results:
             *self._notes(),
         )
         header = ["Model", *(_heading(*column) for column in columns)]
-        return Table(" ".join(notes), header, rows, title="Difference from the baseline")
+        return Table(" ".join(notes), header, rows, title=f"Difference from the {self._role}")
 
     def for_terminal(self) -> Table:
         """The means, and one difference: that of the first metric, in SGCls if the table has it."""
@@ -176,10 +185,11 @@ class Results:
             return table
         task, name = next((column for column in columns if column[0] == Task.SGCLS), columns[0])
         gaps = [self._gap(row, task, name) for row in self.rows] + [""] * (len(table.rows) - len(self.rows))
+        reference = f" The reference is {self._name(self.baseline)}." * bool(self.reference)
         return replace(
             table,
-            caption=f"{table.caption} The difference has its 95% paired bootstrap interval; {NOISE}",
-            header=[*table.header, f"{TITLES[task]} {name}\nminus baseline"],
+            caption=f"{table.caption}{reference} The difference has its 95% paired bootstrap interval; {NOISE}",
+            header=[*table.header, f"{TITLES[task]} {name}\nminus {self._role}"],
             rows=[[*row, gap] for row, gap in zip(table.rows, gaps, strict=True)],
         )
 
@@ -192,6 +202,10 @@ class Results:
                 fmean(row.values(task, f"mR@{k}")),
             )
         return points
+
+    @property
+    def _role(self) -> str:
+        return "reference" if self.reference else "baseline"
 
     def _name(self, row: Row, *, short: bool = False) -> str:
         name = row.method if self.protocol.debias else row_key(row.method, row.protocol.debias)

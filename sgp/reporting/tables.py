@@ -58,7 +58,7 @@ class Table:
         body = tabulate(rows, header, "pipe", disable_numparse=True, colalign=alignment)
         return f"{_markdown(self.caption)}\n\n{body}\n"
 
-    def latex(self) -> str:
+    def latex(self, label: str) -> str:
         columns = range(len(self.header))
         rows = [[_latex(cell) for cell in row] for row in ([self._name(column) for column in columns], *self.rows)]
         for row, column in self.bold:
@@ -74,7 +74,8 @@ class Table:
         tabular = "\n".join([*lines, r"\end{tabular}"])
         if self._width(columns) > PAGE_WIDTH:
             tabular = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%" + f"\n{tabular}}}"
-        return f"\\begin{{table}}\n\\centering\\small\n\\caption{{{_latex(self.caption)}}}\n{tabular}\n\\end{{table}}\n"
+        caption = f"\\caption{{{_latex(self.caption)}}}\n\\label{{{label}}}"
+        return f"\\begin{{table}}\n\\centering\\small\n{caption}\n{tabular}\n\\end{{table}}\n"
 
     def _name(self, column: int) -> str:
         return self.header[column].rpartition("\n")[2]
@@ -105,7 +106,9 @@ def write_tables(tables: Sequence[Table], stem: Path) -> None:
     """Write STEM.md and STEM.tex."""
     write_text(stem.with_suffix(".md"), "\n".join(table.markdown() for table in tables))
     preamble = "% Needs \\usepackage{booktabs,graphicx}\n"
-    write_text(stem.with_suffix(".tex"), preamble + "\n".join(table.latex() for table in tables))
+    names = ["-".join(re.findall("[a-z0-9]+", (table.title or table.caption).lower())[:5]) for table in tables]
+    labels = [f"tab:{name}" + f"-{at + 1}" * (names.count(name) > 1) for at, name in enumerate(names)]
+    write_text(stem.with_suffix(".tex"), preamble + "\n".join(map(Table.latex, tables, labels)))
 
 
 def _markdown(text: str) -> str:

@@ -37,6 +37,7 @@ class LoggerSettings:
     name: Literal["wandb", "none"]
     project: str
     entity: str | None
+    group: str | None = None
     images: bool = False
     weights: bool = False
 
@@ -82,7 +83,7 @@ class Logger:
                     id=_wandb_id(folder, run_id),
                     resume="allow" if run_id else None,
                     name=group if job == "train" else f"{group}-eval",
-                    group=group,
+                    group=settings.group or group,
                     job_type=job,
                     config=config,
                     mode=mode,

@@ -33,7 +33,7 @@ from sgp.training.validation import Validation
 
 log = logging.getLogger(__name__)
 
-LAST_VALIDATIONS = 2  # after the last step: the epoch's, and the pass that chooses the final graph's thresholds
+LAST_VALIDATIONS = 3  # the time after the last step: the epoch's own, and twice as much to calibrate the final graph
 LEAST_STEPS = 20  # of a phase, however short `trainer.minutes` is
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -6,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from sgp.api.config import CONFIGS, compose
+from sgp.api.table_rows import named_rows
 from sgp.data.store import Store, write_store
 from sgp.graph import Task
 from sgp.runs.run import Run
@@ -13,6 +15,7 @@ from tests.commands import SMALL, sgp
 from tests.evaluation.commands import evaluate, metrics, write_graphs
 from tests.training.run_files import record_of
 from tests.training.stores import train
+from tests.wandb_files import offline_runs
 
 TABLE = ["reproduce", "data.store=few.h5", "trainer.epochs=1", "report=false", *SMALL]
 FROZEN_TINY = ["backbone=tiny", "backbone.train=false", "backbone.size=32"]
@@ -80,6 +83,45 @@ def test_a_row_has_keys_of_its_own_which_win_over_the_commands(shapes, tmp_path)
     table = json.loads((tmp_path / "table.json").read_text())
     assert table["baseline"] == "baseline" and table["models"][row]["predcls"]["R@50"]["minus_baseline"]
     assert "Baseline, loss=focal, model.width=8" in (tmp_path / "table.md").read_text()
+
+
+@pytest.mark.quick
+def test_a_row_may_have_a_name_and_several_values_of_a_key():
+    rows = ["crf", "Wide: lu model.width=8,16 trainer.stages=[pooler,relation_model]", "Mine: runs/a b"]
+    stages = "trainer.stages=[pooler,relation_model]"
+    assert named_rows(rows) == {
+        "crf": "",
+        f"lu model.width=8 {stages}": "Wide, model.width=8",
+        f"lu model.width=16 {stages}": "Wide, model.width=16",
+        "runs/a b": "Mine",
+    }
+
+
+def test_an_ablation_has_its_reference_and_one_wandb_group_and_its_runs_pool_again_by_path(few):
+    table = [*TABLE, "backbone=none", "logger=wandb", "seeds=[0,1]", 'rows=["Narrow: baseline model.label_width=4"]']
+    assert "The reference is Narrow" in " ".join(sgp(*table, "reference=Narrow", "run_dir=t").out.split())
+    first = json.loads((few / "t/table.json").read_text())
+    assert first["baseline"] == "Narrow" and first["models"]["baseline"]["predcls"]["R@50"]["minus_baseline"]
+    assert len(set(re.findall(r"\\label\{tab:[a-z0-9-]+\}", (few / "t/table.tex").read_text()))) == 2
+
+    runs = sorted(few.glob("t/*/seed-*"))
+    logged = [each for run in runs for each in offline_runs(run)]
+    assert len(logged) == 8 and len({each.group for each in logged}) == 1
+    assert any("test/predcls/table" in key for row in logged[-1].history for key in row)
+
+    sgp(
+        "reproduce",
+        "data.store=few.h5",
+        f"rows=[{','.join(map(str, runs))}]",
+        "report=false",
+        "logger=none",
+        "run_dir=again",
+    )
+    again = json.loads((few / "again/table.json").read_text())["models"]
+    assert [*again] == ["baseline model.label_width=64", "baseline model.label_width=4"]
+    assert [row["predcls"]["AP"]["seeds"] for row in again.values()] == [
+        row["predcls"]["AP"]["seeds"] for row in first["models"].values()
+    ]
 
 
 def test_existing_runs_and_files_are_rows_and_nothing_is_trained(shapes, baseline_run, tmp_path):
@@ -153,6 +195,8 @@ def test_other_rows_and_other_experiments_get_tables_of_their_own(few):
         ('rows=["lu model.widht=3"]', "did you mean width"),
         ('rows=["lu data.store=other.h5"]', "cannot be set for one row"),
         ("seeds=[]", "seeds"),
+        ("reference=motifs", "the rows are: baseline; crf; lu"),
+        ('rows=["A: lu","A: crf"]', "two rows are named A"),
         ("model.widht=3", "none of these"),
         ("metrics=[R@5]", "the choices are: R@20"),
         ("task=sgen", "sgdet"),

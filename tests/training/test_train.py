@@ -160,7 +160,12 @@ def test_wandb_needs_no_key_and_gets_the_whole_run(gpi, tmp_path, monkeypatch):
 
 def test_a_multirun_gives_two_directories_and_two_wandb_runs(gpi, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    sgp(*gpi, "logger=wandb", "trainer.epochs=0", "model.steps=1,3", "run_dir=both", "--multirun")
+    printed = sgp(*gpi, "logger=wandb", "trainer.epochs=0", "model.steps=1,3", "run_dir=both", "--multirun").out
+    assert (
+        "val split" in printed
+        and "GPI, linguistic, model.steps=3" in printed
+        and (tmp_path / "both/val/table.tex").exists()
+    )
     (first,), (second,) = (offline_runs(tmp_path / "both" / job) for job in "01")
     assert first.id != second.id
     assert [run.config["model"]["steps"] for run in (first, second)] == [1, 3]
