@@ -9,7 +9,7 @@ seed: 0
 imports: []  # modules to import first, for a model or a loss that is defined outside sgp
 
 data:
-  store: null
+  store: null  # the file that `sgp preprocess` writes
   images: null  # where the images are now, if they have moved
   cache: null  # for features and probabilities; by default NAME.cache beside the store
 

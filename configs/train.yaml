@@ -43,11 +43,11 @@ trainer:
   log_every: 50  # steps
   save_minutes: 10  # between checkpoints within an epoch
   fixed_shapes: false  # pad each batch to one of a few shapes; the next two imply it
-  cuda_graphs: false
-  compile: false
+  cuda_graphs: false  # replay each step as one CUDA graph; it needs one process on one GPU
+  compile: false  # torch.compile the network with its loss
 
 words:
-  use: false
+  use: false  # give the model a word vector for each label and predicate
   file: null  # a GloVe text file; by default GloVe is learned from the store's captions
   encoder: sentence-transformers/all-MiniLM-L6-v2  # for a store without captions: a hub id or a folder
 

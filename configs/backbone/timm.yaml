@@ -2,9 +2,9 @@ name: timm
 architecture: timm
 source: resnet18.a1_in1k  # any name in timm.list_pretrained(), a hub id, or a folder
 revision: main
-size: null  # by default the size that the network was trained at
+size: null  # by default the size that the network was trained at; auto fits the store's small boxes
 width: null  # by default all of its channels
 train: false
 keep_aspect: false  # pad each image, in place of stretching it
-aspect: 1  # the canvas's width over its height
+aspect: 1  # the canvas's width over its height; auto is the median image's
 strides: []  # of the maps to give, such as [8,16]; by default only the last

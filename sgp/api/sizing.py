@@ -62,13 +62,15 @@ def with_canvas(config: Config, train: Graphs) -> Config:
     backbone, sizes = config["backbone"], image_sizes_of(train)
     if "auto" not in (backbone.get("size"), backbone.get("aspect")):
         return config
-    aspect = (
-        float(f"{np.median(sizes[:, 0] / sizes[:, 1]):.2f}") if backbone["aspect"] == "auto" else backbone["aspect"]
-    )
+    chosen: dict[str, float] = {}
+    if (aspect := backbone.get("aspect", 1)) == "auto":
+        aspect = chosen["backbone.aspect"] = float(f"{np.median(sizes[:, 0] / sizes[:, 1]):.2f}")
+    aspect = typed(PositiveFloat, aspect, "backbone.aspect")
     shape = np.array([min(aspect, 1), min(1 / aspect, 1)])
     shrunk = np.repeat((shape / sizes).min(1), train.box_counts)  # on a canvas whose longer side is 1
     small = np.percentile(np.sqrt((train.boxes[:, 2:] - train.boxes[:, :2]).prod(1)) * shrunk, SMALL_BOXES)
-    needed = min(np.clip(SMALL_BOX_PIXELS / small, *CANVAS_SIDES), np.median(sizes.max(1)))
-    size = CANVAS_STEP * math.ceil(needed / CANVAS_STEP) if backbone["size"] == "auto" else backbone["size"]
-    log.info("For these images and their small boxes: backbone.size=%s backbone.aspect=%s", size, aspect)
-    return merged(config, {"backbone.size": size, "backbone.aspect": aspect})
+    needed = min(np.clip(SMALL_BOX_PIXELS / max(small, 1e-6), *CANVAS_SIDES), np.median(sizes.max(1)))
+    if backbone["size"] == "auto":
+        chosen["backbone.size"] = CANVAS_STEP * math.ceil(needed / CANVAS_STEP)
+    log.info("For these images and their small boxes: %s", " ".join(f"{key}={value}" for key, value in chosen.items()))
+    return merged(config, chosen)

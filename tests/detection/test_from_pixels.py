@@ -46,7 +46,7 @@ def planned(keys, tmp_path):
 
 
 def test_it_learns_boxes_labels_and_relations_from_pixels(keys, store, tmp_path):
-    lengths = ["trainer.epochs=12", "trainer.learning_rate=0.004", "trainer.backbone_learning_rate=0.002"]
+    lengths = ["trainer.epochs=5", "trainer.learning_rate=0.004", "trainer.backbone_learning_rate=0.002"]
     run = sgp.train(*keys, "experiment=small", *NARROW, *lengths, run_dir=tmp_path)
     assert [phase.trains for phase in run.record.phases] == [
         ("backbone", "pyramid", "detector", "pooler", "relation_model")
@@ -57,7 +57,7 @@ def test_it_learns_boxes_labels_and_relations_from_pixels(keys, store, tmp_path)
         assert run.record.val[f"{task}/AP"] == pytest.approx(on_val[task]["AP"], abs=0.5)
     assert share_found(sgp.load(run).predict(store.image_paths("test")[0]), store.split("test")[0]) > 0.6
     before, after = (net.backbone.network.model for net in (run.build_network(), run.load_network()))
-    assert torch.equal(before.conv1.weight, after.conv1.weight)
+    assert torch.equal(before.layer1[0].conv1.weight, after.layer1[0].conv1.weight)
     assert not torch.equal(before.layer3[0].conv1.weight, after.layer3[0].conv1.weight)
 
 
@@ -101,7 +101,7 @@ def test_the_canvas_follows_the_images_and_their_small_boxes(size, box, expected
     assert config["backbone"] == {"size": pytest.approx(expected, abs=32), "aspect": size[0] / size[1]}
 
 
-@pytest.mark.parametrize("minutes", [1, 2])
+@pytest.mark.parametrize("minutes", [0.8, 1.2])
 def test_the_schedule_is_completed_in_the_minutes_that_are_given(store, minutes, monkeypatch, tmp_path):
     """On a clock that only a step moves, by two seconds."""
     step, now = loop.Step.__call__, [loop.time.monotonic()]

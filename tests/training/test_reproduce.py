@@ -112,7 +112,7 @@ def test_an_ablation_has_its_reference_and_one_wandb_group_and_its_runs_pool_aga
     sgp(
         "reproduce",
         "data.store=few.h5",
-        f"rows=[{','.join(map(str, runs))}]",
+        f"rows={[*map(str, runs)]}",
         "report=false",
         "logger=none",
         "run_dir=again",

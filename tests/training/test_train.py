@@ -163,7 +163,7 @@ def test_a_multirun_gives_two_directories_and_two_wandb_runs(gpi, tmp_path, monk
     printed = sgp(*gpi, "logger=wandb", "trainer.epochs=0", "model.steps=1,3", "run_dir=both", "--multirun").out
     assert (
         "val split" in printed
-        and "GPI, linguistic, model.steps=3" in printed
+        and "GPI, neighbor attention, model.steps=3" in printed
         and (tmp_path / "both/val/table.tex").exists()
     )
     (first,), (second,) = (offline_runs(tmp_path / "both" / job) for job in "01")

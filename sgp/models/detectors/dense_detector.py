@@ -90,6 +90,7 @@ class DenseDetector(Detector):
         inside = ((cells[:, :2] - centres[:, None]).abs() < reach).all(-1)  # [N, K]
         overlap = iou(true_boxes[:, None], boxes) * inside
         is_own = (overlap == overlap.amax(0)) & inside  # a cell serves the box that it overlaps most
+        is_own |= inside & ~is_own.any(1, keepdim=True)  # or a small box in a larger one might never get a cell
         alignment = is_own * (overlap + 1e-3) ** OVERLAP_POWER * objectness.sigmoid() ** SCORE_POWER
         values, chosen = alignment.topk(min(self.matches, len(cells)))
         share = (values / values[:, :1].clamp(min=1e-30)).sqrt()
