@@ -42,6 +42,8 @@ hydra:
         split=test           or val, on which to choose settings
         data.store=FILE.h5   by default the run's own
         boxes=FILE           for sgdet: your own boxes, in place of the detector's
+        detector.source=RUN  for sgdet: another detector; also detector.max_boxes and detector.overlap
+        input.frame=FRAME    what a file's boxes are measured in; also input.names and input.drop_unknown
         compare=RUN          add the difference from another run, with its paired interval
         debias=0.5           trade R for mR, from 0 to 1; tde=true is another way
         min_score=0.5        the final graph's threshold for edges, in place of the run's own

@@ -44,4 +44,8 @@ hydra:
         masks=mrf       give each box a mask; masks=sam is better and slower
         resume=true     go on in a run_dir, with the inputs that are new or changed
 
+        label_studio=true    also write drafts for Label Studio; label_studio_url says where it finds the images
+        detector.source=RUN  another detector; also detector.max_boxes and detector.overlap
+        debias=0.5           favour rare predicates, from 0 to 1; tde=true is another way
+
       Add `--cfg job` to a command to see every key and its value.

@@ -27,6 +27,8 @@ hydra:
         data.store=FILE.h5  where to write; by default data/FORMAT.h5
         data.test=0.2       cut this share of the images for test, if the data has no test split
         data.limit=N        keep at most N images in each split, to try a pipeline
+        data.predicate=NAME for label_studio: that of the arrows which have none
+        data.box_format=F   for coco and vg150, if the boxes are not in their usual form: xywh or xyxy
         data.force=true     go on even if most boxes must be clipped, or most relations dropped
         seed=0              for the splits that are cut at random
         report=false        leave out NAME.report.html, which shows samples of the data

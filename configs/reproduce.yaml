@@ -23,4 +23,4 @@ hydra:
       report=false  leaves out the report.html of each row's first seed
       run_dir=DIR   by default runs/reproduce/STORE-BACKBONE, with -EXPERIMENT if one is named
 
-      Any other key of `sgp train` goes to every row that has it.
+      Any other key of `sgp train --help` goes to every row that has it.

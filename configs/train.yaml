@@ -67,7 +67,13 @@ hydra:
         init_from=RUN         fine-tune a trained run
         baseline=RUN          the run that GPI, crf or topics refines; by default one is trained first
         detector.source=RUN   train on this detector's boxes too, and carry it; auto trains one first
-        trainer.epochs=N      also trainer.batch_size, trainer.learning_rate and trainer.device
+        trainer.minutes=N     end within about this time
+        trainer.epochs=N      also trainer.batch_size, trainer.learning_rate, trainer.monitor, trainer.device and seed
+        backbone.train=true   train the backbone too; also backbone.size, backbone.source and augment.flip
+        model.width=N         each model has its own keys, such as model.steps, model.layout and model.layout_rate
+        detector.model=NAME   the detector that auto trains; also detector.max_boxes and detector.overlap
+        imports=[MODULE]      for classes of your own, whose config files --config-dir=DIR names
+        trainer.compile=true  a fast path, as are trainer.cuda_graphs and trainer.fixed_shapes
         logger=none           without Weights & Biases, which otherwise logs offline until you log in
 
       Choices:
