@@ -15,11 +15,13 @@ from pathlib import Path
 import pytest
 import yaml
 
+from scripts import keys
+from sgp.cli import COMMANDS
 from tests.commands import ROOT, sgp
 
 pytestmark = pytest.mark.usefixtures("short_reports")
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python|yaml)(?: title=(\S+))?\n(.*?)^```", re.DOTALL | re.MULTILINE)
 RESULTS = {
     "preprocess": "*.h5",
@@ -74,7 +76,7 @@ def folder(shapes, baseline_run, gpi_run, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
 def test_a_page_runs(page, folder):
-    if page.name in ("README.md", "extending.md"):
+    if page in (ROOT / "README.md", ROOT / "docs/extending.md"):
         for made in folder.iterdir():
             shutil.rmtree(made)
     for language, title, code in BLOCK.findall(page.read_text()):
@@ -88,7 +90,8 @@ def test_a_page_runs(page, folder):
                 check_command(line)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.quick
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         file = page.parent / target if target else page
@@ -96,6 +99,22 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+@pytest.mark.quick
+def test_the_reference_of_keys_is_that_of_the_configs():
+    assert keys.PAGE.read_text(encoding="utf-8") == keys.page(), "run python scripts/keys.py"
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_shows_every_key_that_the_manual_gives_the_command(command):
+    manual = "\n".join(page.read_text() for page in PAGES)
+    calls = re.findall(rf"(?:sgp {command}|python {command}\.py)( [^`#\n]*)", manual)
+    given = {key for call in calls for key in re.findall(r" '?([\w.]+)=", call)}
+    text = sgp(command, "--help").out
+    text += "".join(sgp(other, "--help").out for other in re.findall(r"`sgp (\w+) --help`", text))
+    assert given and given <= {*re.findall(r"\w+(?:\.\w+)*", text)}
 
 
 def test_make_demo_ends_with_a_table(tmp_path, monkeypatch):
