@@ -113,9 +113,9 @@ def load(
 ) -> "Predictor":
     """The predictor of a run: its directory, or its Hugging Face repository as "owner/name".
 
-    `device` is auto, cpu, cuda or cuda:N. `precision` is auto (that of training), fp32 or bf16. `detector` changes the
-    settings of the detector that finds boxes where none are given, as in `{"max_boxes": 20}`. `backbone` is a folder
-    with a copy of the run's pretrained backbone, for a machine without a network.
+    `device` is auto, cpu, cuda, cuda:N or mps. `precision` is auto (that of training), fp32 or bf16. `detector` changes
+    the settings of the detector that finds boxes where none are given, as in `{"max_boxes": 20}`. `backbone` is a
+    folder with a copy of the run's pretrained backbone, for a machine without a network.
     """
     from sgp.apps.predict.predictor import Predictor
 
