@@ -51,7 +51,8 @@ class LayoutPooler(Pooler):
     def forward(self, batch: Batch) -> Features:
         packing, boxes, maps = batch.packing, batch.map_boxes, batch.maps[0]
         if not len(maps):
-            return Features(*(boxes.new_zeros(0, self.width) for _ in range(2)), boxes.new_zeros(0))
+            nothing = boxes.new_zeros(0, self.width)
+            return Features(nothing, nothing, nothing[:, 0])
         if self.training:
             boxes = boxes + JITTER * torch.randn_like(boxes) * (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
         cell = torch.cat([boxes.new_full((1,), 1 / side) for side in (maps.shape[3], maps.shape[2])])
@@ -74,7 +75,7 @@ class LayoutPooler(Pooler):
             self._views(of_image, subjects[rows], objects[rows], cell)
             for of_image, rows in zip(self.pair_map(maps), chosen, strict=True)
         ]
-        unions, contacts, rows = (torch.cat(each) for each in (*zip(*views, strict=True), chosen))
+        unions, contacts, rows = (torch.cat([*each]) for each in (*zip(*views, strict=True), chosen))
         seen = self.pair(self.union(unions) + self.contact(contacts) + self.geometry(geometry[rows]))
         of_pairs = self.unseen.to(seen.dtype).expand(len(geometry), -1).index_copy(0, rows, seen)
         return Features(of_boxes, of_pairs, relatedness)
