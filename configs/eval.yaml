@@ -9,6 +9,8 @@ checkpoint: null  # a run directory; by default the newest finished run
 predictions: null  # or any model's graphs, in the graph format or Tang's custom_prediction.json; it needs `task` and `data.store`
 task: null  # predcls, sgcls or sgdet; by default each one that the run was trained for
 boxes: null  # for task=sgdet: in place of the detector's; the graph format, COCO results or YOLO text
+labels: null  # in place of the run's, with no training: a list, or store for the store's
+predicates: null  # the same
 split: test
 run_dir: null  # for the output; by default the run's own directory, or a folder in it for other than plain test metrics
 compare: null  # another run, or an evaluation's directory: gives the difference with its paired interval
@@ -42,6 +44,7 @@ hydra:
         split=test           or val, on which to choose settings
         data.store=FILE.h5   by default the run's own
         boxes=FILE           for sgdet: your own boxes, in place of the detector's
+        labels=store         give the run the store's words, or a list of yours; also predicates=
         compare=RUN          add the difference from another run, with its paired interval
         debias=0.5           trade R for mR, from 0 to 1; tde=true is another way
         min_score=0.5        the final graph's threshold for edges, in place of the run's own

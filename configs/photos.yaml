@@ -20,7 +20,9 @@ hydra:
       sgp photos images=FILE_OR_DIR [key=value ...]: scene graphs for your photographs, with no data set of your own.
 
       The first call downloads VRD's annotations (5.5 MB) and OWL-ViT (0.6 GB), and trains a small relation model.
-      The graphs use VRD's 100 labels and 70 predicates.
+      The graphs use VRD's 100 labels and 70 predicates, or your own words:
+
+        sgp photos images=DIR 'labels=[worker,forklift,helmet]' 'predicates=[wearing,driving]'
 
       run_dir=DIR     for the output; by default a new folder in runs/
       min_score=X     leave out the relations that score under X, such as 0.1

@@ -8,6 +8,8 @@ checkpoint: null  # a run directory, or a Hugging Face repository as OWNER/NAME;
 images: null  # an image, a video, or a folder with its subfolders
 boxes: null  # the graph format, COCO, YOLO text or a Label Studio export; by default the detector finds boxes
 image_size: null  # [WIDTH,HEIGHT] in place of images=, for a run with backbone=none that is given boxes=
+labels: null  # your own, such as [worker,forklift], for a run with backbone=none
+predicates: null  # your own, such as [wearing,driving]; each must be near one of the run's
 run_dir: null  # for the output; by default a new folder in runs/
 resume: false  # go on in a run_dir that has graphs already, with the inputs that are new or changed
 min_score: null  # weaker relations are left out; by default the final graph has the run's threshold, and graphs.jsonl none
@@ -38,6 +40,7 @@ hydra:
 
         checkpoint=RUN  a run directory, or a Hugging Face repository; by default the newest finished run
         min_score=0.2   leave out relations with a lower score, in place of the run's own threshold
+        labels=[a,b]    your own words, with no training; also predicates=[a,b]
         format=[csv]    the final graphs in other formats too: csv, dot, graphml, coco
         frame_step=30   in a video, take every Nth frame
         drawings=none   much faster for many images; or jpg, png, svg, pdf

@@ -5,7 +5,7 @@ print(graph.triples(top=10))
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -110,16 +110,19 @@ def load(
     precision: str = "auto",
     detector: Mapping[str, Any] | None = None,
     backbone: str | PathLike[str] | None = None,
+    labels: Sequence[str] | None = None,
+    predicates: Sequence[str] | None = None,
 ) -> "Predictor":
     """The predictor of a run: its directory, or its Hugging Face repository as "owner/name".
 
     `device` is auto, cpu, cuda or cuda:N. `precision` is auto (that of training), fp32 or bf16. `detector` changes the
     settings of the detector that finds boxes where none are given, as in `{"max_boxes": 20}`. `backbone` is a folder
-    with a copy of the run's pretrained backbone, for a machine without a network.
+    with a copy of the run's pretrained backbone, for a machine without a network. `labels` and `predicates` are your
+    own words, in place of the run's.
     """
     from sgp.apps.predict.predictor import Predictor
 
-    return Predictor(Path(run).expanduser(), str(device), detector or {}, precision, backbone)
+    return Predictor(Path(run).expanduser(), str(device), detector or {}, precision, backbone, labels, predicates)
 
 
 def _draw(graph: SceneGraph, path: str | PathLike[str] | None, top: int | None, min_score: float | None) -> "Figure":

@@ -31,6 +31,7 @@ from sgp.graph import Ints, Task
 from sgp.models.detectors.selection import DetectorSettings
 from sgp.progress import tqdm
 from sgp.reporting.evaluation_writer import EvaluationWriter
+from sgp.runs.own_words import Names, in_own_words, takes_labels
 from sgp.runs.run import Run, is_run, new_run_path, newest_finished_run
 from sgp.runs.run_evaluator import EvalContext, RunEvaluator, evaluations_to_compare
 from sgp.runs.runtime import Runtime
@@ -40,6 +41,7 @@ from sgp.training.logger import Logger, LoggerSettings
 log = logging.getLogger(__name__)
 
 NOT_STATED = "not stated"
+OF_STORE = ["store"]  # as labels= or predicates=
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class EvalConfig:
     task: Task | None
     boxes: UserPath | None
     input: InputSettings
+    labels: Names | None
+    predicates: Names | None
     detector: DetectorSettings
     split: Literal["train", "val", "test"]
     run_dir: UserPath | None
@@ -100,7 +104,7 @@ def _score_run(
         run = runtime.on_main(lambda: newest_finished_run(wanted))
         log.info("No checkpoint= was given, so the newest finished run is scored: %s", run.path)
     run, store = run.with_backbone(config["backbone"]["source"]), store_of(run, config["data"])
-    store = in_vocabulary(store, run.vocabulary, settings.split, drop_unknown=settings.input.drop_unknown)
+    run, store = _in_same_words(run, store, settings)
     context = replace(
         _context(store, settings, config, runtime), other_images=_other_images(run, store, settings, config)
     )
@@ -133,6 +137,20 @@ def _score_run(
     return _finish(writer, tables, settings.logger, run.group, config | {"checkpoint": str(run.path)})
 
 
+def _in_same_words(run: Run, store: Store, settings: EvalConfig) -> tuple[Run, Store]:
+    """The run in the words that are asked for, and the store in the run's."""
+    labels = store.vocabulary.labels if settings.labels == OF_STORE else settings.labels
+    predicates = store.vocabulary.predicates[1:] if settings.predicates == OF_STORE else settings.predicates
+    run = in_own_words(run, labels, predicates, annotated=store.vocabulary.predicates)
+    store.split(settings.split)  # if it is missing, other words would not help
+    try:
+        return run, in_vocabulary(store, run.vocabulary, settings.split, drop_unknown=settings.input.drop_unknown)
+    except SgpError as error:
+        if not takes_labels(run):
+            raise
+        raise SgpError(f"{error}; labels=store predicates=store gives the run the store's words") from error
+
+
 def _feeding(
     of_baseline: Evaluator, predictions: Iterable[tuple[Ints, BatchPrediction]]
 ) -> Iterator[tuple[Ints, BatchPrediction]]:
@@ -156,7 +174,7 @@ def _other_images(run: Run, store: Store, settings: EvalConfig, config: Config) 
 def _score_file(
     path: Path, settings: EvalConfig, config: Config, runtime: Runtime, claims: ExitStack
 ) -> WrittenEvaluation | None:
-    for key in ("checkpoint", "boxes", "debias", "tde", "export"):
+    for key in ("checkpoint", "boxes", "debias", "tde", "export", "labels", "predicates"):
         if getattr(settings, key):
             raise SgpError(f"{key}= does not go with predictions=, which scores a file as it is")
     if not (task := settings.task):
@@ -184,7 +202,8 @@ def _context(store: Store, settings: EvalConfig, config: Config, runtime: Runtim
     batch_size: int = typed(PositiveInt, config["trainer"]["batch_size"], "trainer.batch_size")
     protocol = Protocol.of(store, settings.split, settings.debias, tde=settings.tde, min_score=settings.min_score)
     boxes = BoxFile(settings.boxes, settings.input) if settings.boxes else None
-    return EvalContext(store, protocol, runtime, batch_size, settings.detector, boxes)
+    own_words = bool(settings.labels or settings.predicates)
+    return EvalContext(store, protocol, runtime, batch_size, settings.detector, boxes, own_words=own_words)
 
 
 def _writer(

@@ -22,6 +22,7 @@ from sgp.data.external.label_studio_tasks import SETUP, TASKS, local_files_url, 
 from sgp.errors import SgpError
 from sgp.identity import identity
 from sgp.models.detectors.selection import DetectorSettings
+from sgp.runs.own_words import Names, in_own_words
 from sgp.runs.run import Run, new_run_path, newest_finished_run
 from sgp.runs.runtime import Runtime
 from sgp.settings import Debias, MinScore, UserPath, typed
@@ -36,6 +37,8 @@ class Settings:
     boxes: UserPath | None
     image_size: ImageSize | None
     input: InputSettings
+    labels: Names | None
+    predicates: Names | None
     run_dir: UserPath | None
     resume: bool
     min_score: MinScore | None
@@ -82,6 +85,7 @@ def predict(config: Config) -> WrittenGraphs | None:
     runtime = Runtime.configured(config["trainer"])
     run = Run.open(settings.checkpoint) if settings.checkpoint else runtime.on_main(lambda: _newest_run(settings))
     run = run.with_backbone(typed(UserPath | None, config["backbone"]["source"], "backbone.source"))
+    run = in_own_words(run, settings.labels, settings.predicates)
     if not run.record.finished:
         log.warning("%s has not finished training; its best checkpoint so far is used", run.path)
 
@@ -137,6 +141,8 @@ def _predict_config(settings: Settings, run: Run, pipeline: Pipeline) -> Predict
         image_size=settings.image_size,
         masks=settings.masks,
         calibration=identity(run.record.calibration),
+        labels=tuple(settings.labels or ()),
+        predicates=tuple(settings.predicates or ()),
         format=tuple(settings.format),
     )
 

@@ -15,6 +15,7 @@ from sgp.evaluation.ranking import Ranking, rank
 from sgp.graph import Task
 from sgp.models.detectors.selection import DetectorSettings
 from sgp.models.network import SceneGraphNet
+from sgp.runs.own_words import RunInOwnWords
 from sgp.runs.run import Run
 from sgp.runs.runtime import Runtime
 from sgp.runs.scoring import map_batches
@@ -71,12 +72,15 @@ def calibration_of(run: Run, task: Task, detector: DetectorSettings, *, debiased
     """The run's own, or else default thresholds. The log says if the scores will not be calibrated."""
     same_scores = detector.source is None and detector.relabel in (None, bool(run.record.detector.relabel))
     stored, usual = run.record.calibration.get(task), task != Task.SGDET or same_scores
+    own_words = isinstance(run, RunInOwnWords)
     if stored and is_calibrated(run, task) and usual:
         if debiased or run.which != "best":
             log.warning("The final graph's scores were calibrated for best.pt, without debias= or tde=")
+        if own_words:
+            log.warning("The final graph's scores were calibrated for the run's own words, so they are rough")
         return stored
     default = GIVEN_BOXES if task != Task.SGDET else _uncalibrated(stored or DETECTED_BOXES)
-    can_choose = usual and run.record.finished and (task in run.tasks or run.record.network.backbone)
+    can_choose = usual and not own_words and run.record.finished and (task in run.tasks or run.record.network.backbone)
     advice = f" To choose them: sgp eval checkpoint={run.path} task={task} split=val" if can_choose else ""
     log.log(
         logging.WARNING if advice else logging.INFO,

@@ -28,6 +28,7 @@ from sgp.models.network import SceneGraphNet
 from sgp.output_folder import refuse_link
 from sgp.runs.calibration import calibrate, calibration_of, is_calibrated
 from sgp.runs.detectors import OWL_VIT, attach_detector, describe_boxes, pretrained_source
+from sgp.runs.own_words import RunInOwnWords, in_own_words
 from sgp.runs.run import Run, is_run
 from sgp.runs.runtime import Runtime
 from sgp.runs.scoring import map_batches
@@ -47,6 +48,7 @@ class EvalContext:
     detector: DetectorSettings
     boxes: BoxFile | None  # for SGDet, in place of the detector's
     other_images: str | None = None  # their identity, if they are not the store's own
+    own_words: bool = False  # whether a run is given the store's words in place of its own
 
 
 def can_score(run: Run, task: Task) -> bool:
@@ -85,7 +87,8 @@ class RunEvaluator:
         run, context, protocol = self.run, self.context, self.context.protocol
         usual_boxes = not context.boxes and context.detector == DetectorSettings()
         lacking = [task for task in tasks if not is_calibrated(run, task) and (task != Task.SGDET or usual_boxes)]
-        if not (lacking and protocol.split == "val" and run.record.finished and run.which == "best"):
+        is_as_trained = run.record.finished and run.which == "best" and not isinstance(run, RunInOwnWords)
+        if not (lacking and protocol.split == "val" and is_as_trained):
             return
         chosen, _ = calibrate(self.net, context.store, lacking, context.runtime)
         calibration = chosen | run.record.calibration | {task: chosen[task] for task in lacking}
@@ -118,6 +121,7 @@ class RunEvaluator:
             "boxes": context.boxes and (context.boxes.path, context.boxes.settings),
             "detector": context.detector != DetectorSettings() and context.detector,
             "images": context.other_images,
+            "words": isinstance(self.run, RunInOwnWords) and self.run.vocabulary,
         }
         parts += [f"{name}-{identity(value)[:8]}" for name, value in others.items() if value]
         home = self.run.path if parts == ["test"] else self.run.path / "-".join(["eval", *parts])
@@ -149,7 +153,7 @@ class RunEvaluator:
             networks["detector"] = pretrained_source(self.net)
         seen = {role: pretraining_of(source) for role, source in networks.items() if source}
         return Source(
-            self.run.model_name,
+            self.run.model_name + " in other words" * isinstance(self.run, RunInOwnWords),
             backbone.settings.title if backbone else "none",
             self._boxes_name() if task == Task.SGDET else ANNOTATED_BOXES,
             self.weights,
@@ -243,7 +247,9 @@ def evaluations_to_compare(
     if not runtime.on_main(lambda: is_run(other)):
         return runtime.on_main(lambda: _saved(other, protocol, tasks))
 
-    run = Run.open(other)
+    run, words = Run.open(other), context.store.vocabulary
+    if context.own_words:
+        run = in_own_words(run, words.labels, words.predicates[1:], annotated=words.predicates)
     asked_for_sgdet = len(tasks) == 1  # or else a run without a detector would download one
     tasks = [task for task in tasks if task in run.tasks or (asked_for_sgdet and can_score(run, task))] or tasks
     evaluator = RunEvaluator(run, context, tasks)

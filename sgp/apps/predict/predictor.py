@@ -19,6 +19,7 @@ from sgp.apps.predict.pipeline import ImageSize, Pipeline, above
 from sgp.errors import SgpError
 from sgp.graph import MAX_BOXES, UNKNOWN, Floats, Ints, SceneGraph, Vocabulary
 from sgp.models.detectors.selection import DetectorSettings
+from sgp.runs.own_words import Names, in_own_words
 from sgp.runs.run import Run
 from sgp.runs.runtime import Precision, Runtime
 from sgp.settings import Debias, MinScore, typed
@@ -34,10 +35,13 @@ class Predictor:
         detector: Mapping[str, Any],
         precision: str = "auto",
         backbone: str | PathLike[str] | None = None,
+        labels: Sequence[str] | None = None,
+        predicates: Sequence[str] | None = None,
     ) -> None:
         settings: DetectorSettings = typed(DetectorSettings, dict(detector), "detector")
         runtime = Runtime.start(device=device, precision=typed(Precision, precision, "precision"))
-        self._pipeline = Pipeline(Run.open(run).with_backbone(backbone), settings, runtime)
+        words = typed(Names | None, labels, "labels"), typed(Names | None, predicates, "predicates")
+        self._pipeline = Pipeline(in_own_words(Run.open(run).with_backbone(backbone), *words), settings, runtime)
 
     @property
     def vocabulary(self) -> Vocabulary:

@@ -56,6 +56,8 @@ class PredictConfig:
     tde: bool = False
     masks: str = "none"
     calibration: str = ""  # its identity
+    labels: tuple[str, ...] = ()  # the user's own
+    predicates: tuple[str, ...] = ()
     format: tuple[Format, ...] = ()  # the one setting that a resumed job may add to
 
 
