@@ -25,7 +25,8 @@ log = logging.getLogger(__name__)
 
 # On raw scores, where nothing was chosen on val. Without annotations to tell, only near-equal boxes are one object.
 GIVEN_BOXES = Calibration(min_score=0.1)
-DETECTED_BOXES = Calibration(min_score=0.05, min_node_score=0.2, max_overlap=0.85)
+DETECTED_BOXES = Calibration(min_score=0.06, min_node_score=0.25, max_overlap=0.85)  # chosen for OWL-ViT on photographs
+OWN_LABELS = Calibration(min_score=0.03, min_node_score=0.2)  # no prior lifts their detected boxes' scores
 
 
 def calibrate(
@@ -71,24 +72,25 @@ def is_calibrated(run: Run, task: Task) -> bool:
 def calibration_of(run: Run, task: Task, detector: DetectorSettings, *, debiased: bool = False) -> Calibration:
     """The run's own, or else default thresholds. The log says if the scores will not be calibrated."""
     same_scores = detector.source is None and detector.relabel in (None, bool(run.record.detector.relabel))
-    stored, usual = run.record.calibration.get(task), task != Task.SGDET or same_scores
-    own_words = isinstance(run, RunInOwnWords)
+    own_words, own_labels = isinstance(run, RunInOwnWords), isinstance(run, RunInOwnWords) and run.stand_ins is not None
+    stored, usual = run.record.calibration.get(task), task != Task.SGDET or (same_scores and not own_labels)
     if stored and is_calibrated(run, task) and usual:
         if debiased or run.which != "best":
             log.warning("The final graph's scores were calibrated for best.pt, without debias= or tde=")
         if own_words:
             log.warning("The final graph's scores were calibrated for the run's own words, so they are rough")
         return stored
-    default = GIVEN_BOXES if task != Task.SGDET else _uncalibrated(stored or DETECTED_BOXES)
+    detected = _uncalibrated(stored or DETECTED_BOXES, OWN_LABELS if own_labels else DETECTED_BOXES)
+    default = detected if task == Task.SGDET else GIVEN_BOXES
     can_choose = usual and not own_words and run.record.finished and (task in run.tasks or run.record.network.backbone)
     advice = f" To choose them: sgp eval checkpoint={run.path} task={task} split=val" if can_choose else ""
     log.log(
         logging.WARNING if advice else logging.INFO,
         "No thresholds were chosen for %s, so the final graph has raw scores, by default from min_score=%g.%s",
-        *(task if usual else "this detector", default.min_score, advice),
+        *(task if usual else "these labels" if own_labels else "this detector", default.min_score, advice),
     )
     return default
 
 
-def _uncalibrated(known: Calibration) -> Calibration:
-    return replace(DETECTED_BOXES, max_overlap=known.max_overlap, overlapping=known.overlapping)
+def _uncalibrated(known: Calibration, thresholds: Calibration = DETECTED_BOXES) -> Calibration:
+    return replace(thresholds, max_overlap=known.max_overlap, overlapping=known.overlapping)

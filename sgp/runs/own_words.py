@@ -5,6 +5,7 @@ gets the sum of their probabilities. R and C count the run's own words, and R' a
 """
 
 import logging
+import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -23,6 +24,7 @@ from sgp.data.text.encoder import encode_names
 from sgp.data.text.word_vectors import WordSettings
 from sgp.errors import SgpError, first_few
 from sgp.evaluation.final_graph import Calibration
+from sgp.evaluation.ranking import debias
 from sgp.graph import Floats, Ints, Task, Vocabulary
 from sgp.models.base import Model, Parts
 from sgp.models.network import SceneGraphNet
@@ -34,6 +36,7 @@ NEAR = 0.6  # the least cosine of two predicates that mean the same
 # A known label's share of a new one follows exp(cosine / TEMPERATURE) x its training boxes to this power.
 TEMPERATURE, COUNT_POWER = 0.05, 0.5
 DRAWS = 8  # known labels that make up a mixture; each takes a pass through the relation model
+DEBIAS = 0.25  # with other labels, since a mixture of labels drifts towards the commonest predicates
 # Text vectors put opposites close together, so two predicates must also name the same side, or none.
 SIDES = (
     "left",
@@ -48,7 +51,9 @@ SIDES = (
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), Field(coerce_numbers_to_str=True)]
 Names = Annotated[
-    list[Name], Field(min_length=1), BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
+    list[Name],
+    Field(min_length=1),
+    BeforeValidator(lambda names: names.split(",") if isinstance(names, str) else names),
 ]
 
 
@@ -57,6 +62,7 @@ class Translator(Model):
 
     stand_ins: Tensor | None
     behind: Tensor
+    log_frequency: Tensor  # [R'] of all that stands behind each predicate
 
     def __init__(self, known: SceneGraphNet, run: "RunInOwnWords") -> None:
         super().__init__(Parts(run.vocabulary))
@@ -64,16 +70,24 @@ class Translator(Model):
         self.reads_maps = any(model.reads_maps for model in (known.relation_model, known.refiner) if model)
         self.register_buffer("stand_ins", None if run.stand_ins is None else torch.from_numpy(run.stand_ins))
         self.register_buffer("behind", torch.from_numpy(run.behind))
+        frequency = known.predicate_log_frequency.exp() @ self.behind
+        self.register_buffer("log_frequency", frequency.where(frequency > 0, 1).log())
 
     def forward(self, batch: Batch) -> Scores:
-        draws = [batch.labels] if self.stand_ins is None else self.stand_ins[:, batch.labels]
-        total = batch.boxes.new_zeros(())
-        for labels in draws:
-            scores = self.known.last_scores(self.known.with_baseline(replace(batch, labels=labels)))
-            total = total + scores.predicates.exp() @ self.behind
-        uniform = batch.boxes.new_zeros(len(batch.boxes), self.num_labels)
-        entities = scores.entities if self.stand_ins is None else batch.entity_scores(uniform)
-        return Scores(entities, (total / len(draws)).clamp(min=torch.finfo(total.dtype).tiny).log())
+        scores = self._known_scores(batch) if self.stand_ins is None else self._mixed_scores(batch, self.stand_ins)
+        probabilities = scores.predicates.exp() @ self.behind
+        return Scores(scores.entities, probabilities.clamp(min=torch.finfo(probabilities.dtype).tiny).log())
+
+    def _known_scores(self, batch: Batch) -> Scores:
+        return self.known.last_scores(self.known.with_baseline(batch))
+
+    def _mixed_scores(self, batch: Batch, stand_ins: Tensor) -> Scores:
+        """Entities [N, C'], and predicates [P, R]. Those that stand behind one word are debiased as one."""
+        draws = [self._known_scores(replace(batch, labels=labels)).predicates for labels in stand_ins[:, batch.labels]]
+        entities = batch.entity_scores(batch.boxes.new_zeros(len(batch.boxes), self.num_labels))
+        word = self.behind.argmax(1)
+        log_frequency = torch.where(word > 0, self.log_frequency[word], self.known.predicate_log_frequency)
+        return debias(Scores(entities, torch.stack(draws).logsumexp(0) - math.log(len(draws))), log_frequency, DEBIAS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,8 +103,7 @@ class RunInOwnWords(Run):
         translator = Translator(known, self)
         spec = replace(known.spec, relation_model=known.spec.last, refiner=None)
         net = SceneGraphNet(spec, self.vocabulary, dict(known.named_children(), relation_model=translator))
-        frequency = known.predicate_log_frequency.exp() @ translator.behind
-        net.detector_share, net.predicate_log_frequency = known.detector_share, frequency.where(frequency > 0, 1).log()
+        net.detector_share, net.predicate_log_frequency = known.detector_share, translator.log_frequency
         return net.eval()
 
 
@@ -115,8 +128,7 @@ def in_own_words(
         raise SgpError(f"{run.path} cannot take predicates=: it is a detector, and has learned no relation")
 
     stand_ins, behind = None, np.eye(len(known.predicates), dtype=np.float32)
-    nearest = {name: name for name in (*known.labels, *known.predicates)}
-    nearest_label, nearest_predicate = nearest, nearest
+    nearest_label, nearest_predicate = ({name: name for name in names} for names in (known.labels, known.predicates))
     if words.predicates != known.predicates:
         behind, nearest_predicate = _match_predicates(words.predicates[1:], known.predicates[1:], annotated)
     if words.labels != known.labels:
@@ -198,7 +210,7 @@ def _cosines(new: Sequence[str], known: Sequence[str]) -> Floats:
 
 
 def _carried_over(calibration: Calibration, labels: dict[str, str], predicates: dict[str, str]) -> Calibration:
-    """Each new word is treated as its nearest known one was. Only runs that keep their labels have scores of nodes."""
+    """Each new word is treated as its nearest known one was."""
     read_as = defaultdict(list)
     for name, known in labels.items():
         read_as[known].append(name)

@@ -36,6 +36,8 @@ from sgp.runs.split_inputs import SplitInputs, check_vocabulary
 
 log = logging.getLogger(__name__)
 
+OTHER_WORDS = "the run was given other words than those that it was trained and calibrated with"
+
 
 @dataclass(frozen=True)
 class EvalContext:
@@ -153,13 +155,13 @@ class RunEvaluator:
             networks["detector"] = pretrained_source(self.net)
         seen = {role: pretraining_of(source) for role, source in networks.items() if source}
         return Source(
-            self.run.model_name + " in other words" * isinstance(self.run, RunInOwnWords),
+            self.run.model_name,
             backbone.settings.title if backbone else "none",
             self._boxes_name() if task == Task.SGDET else ANNOTATED_BOXES,
             self.weights,
             pretraining=" ".join(f"The {role} was pretrained on {each.data}." for role, each in seen.items()),
             may_have_seen_test=may_have_seen(seen.values(), self.context.store, self.context.protocol.split),
-            warnings=self.warnings,
+            warnings=self.warnings + (OTHER_WORDS,) * isinstance(self.run, RunInOwnWords),
             parameters=self.run.record.parameters,
             training_seconds=self.run.record.training_seconds,
             never_beat_start=self.run.which == "best" and self._is_as_it_began(),

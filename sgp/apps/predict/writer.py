@@ -55,9 +55,9 @@ class PredictConfig:
     image_size: tuple[int, int] | None = None
     tde: bool = False
     masks: str = "none"
-    calibration: str = ""  # its identity
     labels: tuple[str, ...] = ()  # the user's own
     predicates: tuple[str, ...] = ()
+    calibration: str = ""  # its identity
     format: tuple[Format, ...] = ()  # the one setting that a resumed job may add to
 
 

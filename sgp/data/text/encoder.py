@@ -14,8 +14,9 @@ def encode_names(names: Sequence[str], encoder: str, *, remedy: str) -> tuple[Fl
     Also gives the names that hold an unknown token. `remedy` is the advice for when the encoder cannot be loaded.
     """
     import torch
-    from transformers import AutoModel, AutoTokenizer
+    from transformers import AutoModel, AutoTokenizer, logging
 
+    logging.disable_progress_bar()
     rows, missing = [], []
     with torch.random.fork_rng(devices=[]), torch.no_grad():  # loading initialises any weight that the files lack
         try:
