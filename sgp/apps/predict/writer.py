@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -43,6 +43,9 @@ class PredictConfig:
 
     model: str
     backbone: str
+    # The user's own words change the weights too, and come first, so that a refusal names them.
+    labels: tuple[str, ...] = field(default=(), kw_only=True)
+    predicates: tuple[str, ...] = field(default=(), kw_only=True)
     weights: str
     images: str | None
     boxes: str | None
@@ -55,8 +58,6 @@ class PredictConfig:
     image_size: tuple[int, int] | None = None
     tde: bool = False
     masks: str = "none"
-    labels: tuple[str, ...] = ()  # the user's own
-    predicates: tuple[str, ...] = ()
     calibration: str = ""  # its identity
     format: tuple[Format, ...] = ()  # the one setting that a resumed job may add to
 
