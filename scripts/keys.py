@@ -45,7 +45,9 @@ def section(path: Path, level: str) -> str:
     lines = lines[len(opening) :]
     is_nested = path.parent != CONFIGS and not text.startswith(GLOBAL)
     prefix = f"{path.parent.name}." if is_nested else PREFIXES.get(path.stem, "")
-    table = [*rows(yaml.compose("\n".join(lines)), lines, prefix)]
+    mapping = yaml.compose("\n".join(lines))
+    assert isinstance(mapping, yaml.MappingNode)
+    table = [*rows(mapping, lines, prefix)]
     bases = [base(each, path) for each in yaml.safe_load(text).get("defaults", []) if each != "_self_"]
     paragraphs = [
         f"{level} {title(path)}",
