@@ -69,7 +69,7 @@ def resumed(run: Run, config: Config, chosen: Collection[str]) -> Config:
         is_asked = group in chosen or (group == "model" and "experiment" in chosen)
         if (
             is_asked
-            and config[group][key] != saved[group][key]
+            and config[group][key] not in (saved[group][key], "auto", saved[group][key].removeprefix("dense_"))
             and (group != "backbone" or run.record.network.backbone)
         ):
             raise SgpError(
@@ -88,11 +88,11 @@ def resumed(run: Run, config: Config, chosen: Collection[str]) -> Config:
         was = dict(flat(before)).get(key, value)
         if under(key, (*NON_TRAINING_KEYS, *SCHEDULE_KEYS)):
             changes[key] = value
-        elif key in chosen and key not in (*INIT_ONLY_KEYS, "backbone.source") and value != was:
+        elif key in chosen and key not in (*INIT_ONLY_KEYS, "backbone.source") and value not in (was, "auto"):
             raise SgpError(f"{key}={value}, but {run.path} was begun with {was}; init_from=RUN begins anew")
     phase = run.record.phases[run.read("last").get("phase", 0)].last
     if phase in before.get(FIRST_PHASES, {}):  # the keys reach it as they would in a new run
-        reaching = SCHEDULE_KEYS if phase == "detector" else ["trainer.max_pairs"]
+        reaching = SCHEDULE_KEYS if phase == "detector" else ["trainer.max_pairs", "trainer.minutes"]
         changes |= {f"{FIRST_PHASES}.{phase}.{key}": changes[key] for key in reaching if key in changes}
     return merged(before, changes)
 

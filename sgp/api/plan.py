@@ -238,6 +238,8 @@ class _Planner:
             keys += ["seed"] * (last != "refiner" or "baseline" in self.runs)
         elif not self.config["backbone"].get("train"):
             keys += FAST_PATH_KEYS
+        else:
+            keys += self.chosen & {"trainer.backbone_learning_rate"}
         if earlier := self.start and getattr(self.start.record.network, stage):
             own["model"] = {"name": earlier.name, "_target_": earlier.target, **earlier.settings}
             own["words"] = self.config["words"] | {"use": earlier.word_width > 0}

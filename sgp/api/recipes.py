@@ -6,11 +6,12 @@ Everyday photographs are served best by what OWL-ViT knows already. Other images
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from sgp.api.config import Config, compose
-from sgp.api.config_merge import NETWORK_SECTIONS, chosen_keys, key_of, under
+from sgp.api.config import SEARCH_PATH, Config, compose
+from sgp.api.config_merge import FIRST_PHASES, NETWORK_SECTIONS, chosen_keys, key_of, under
 from sgp.data.store import Store
 from sgp.evaluation.evaluator import Evaluator
 from sgp.evaluation.metrics.box_map import BoxMAP
@@ -26,7 +27,8 @@ from sgp.runs.split_inputs import SplitInputs
 log = logging.getLogger(__name__)
 
 BEST, FROM_PIXELS = "experiment=sgdet", "experiment=small"
-USUAL_BACKBONE_RATE = 1e-4
+NAME_A_NETWORK = {*NETWORK_SECTIONS, "backbone.source", "backbone.train", "detector.source", "detector.model"}
+RATE, USUAL_BACKBONE_RATE = "trainer.backbone_learning_rate", 1e-4
 TRIAL_IMAGES = 12
 FAMILIAR = 10  # mAP50 of a pretrained detector that has only been told the labels
 
@@ -43,12 +45,26 @@ def with_recipe(
         own.append(f"model={start.model_name}")
     if not any(key.startswith("model.") for key in chosen):
         own = ["model=dense_detector" if each == "model=detector" else each for each in own]
-    if "backbone.source" in chosen and "trainer.backbone_learning_rate" not in chosen:
-        own.append(f"trainer.backbone_learning_rate={USUAL_BACKBONE_RATE}")
+    if RATE not in chosen and (start or {"backbone", "backbone.source"} & chosen):
+        own += _backbone_rate(compose("train", [FROM_PIXELS, *own]), start)
     recipe = compose("train", [FROM_PIXELS, *own]) | {key: config[key] for key in ("run_dir", "baseline")}
     if recipe["model"]["name"] != "baseline":  # the recipe's `model` keys are the baseline's
-        recipe["model"] = compose("train", own)["model"]
+        recipe["model"] = compose("train", [each for each in own if under(key_of(each), ["model", SEARCH_PATH])])[
+            "model"
+        ]
     return recipe, [FROM_PIXELS, *own]
+
+
+def _backbone_rate(config: Config, start: Run | None) -> list[str]:
+    """The recipe's rate suits only its own backbone, whose weights are unusually large."""
+    if start:
+        saved = start.config()
+        first = next(iter(saved.get(FIRST_PHASES, {}).values()), saved)
+        return [f"{RATE}={first['trainer']['backbone_learning_rate']}"]
+    if Path(str(config["backbone"].get("source"))).name == compose("train", [FROM_PIXELS])["backbone"]["source"]:
+        return []
+    log.info("This is not the recipe's own backbone, so it gets %s=%g", RATE, USUAL_BACKBONE_RATE)
+    return [f"{RATE}={USUAL_BACKBONE_RATE}"]
 
 
 def experiment_of(overrides: Sequence[str]) -> list[str]:
@@ -59,17 +75,17 @@ def _learns_to_see(config: Config, overrides: Sequence[str], store: Store, start
     experiment, backbone = experiment_of(overrides), config["backbone"]
     if experiment not in ([], [BEST]) or config["baseline"]:
         return False
-    has_own_network = any(
-        under(key, (*NETWORK_SECTIONS, "detector.source", "detector.model")) for key in chosen_keys(overrides)
-    )
+    own_parts = sorted(chosen_keys(overrides) & NAME_A_NETWORK)
     if start:
         detector = start.record.network.detector
-        return bool(detector and detector.name == "dense_detector" and not has_own_network)
+        return bool(detector and detector.name == "dense_detector" and not {*own_parts} - {"backbone.train"})
     if backbone["name"] == "timm" and backbone["train"]:
         if trains_detector := config["model"]["name"].endswith("detector") or config["detector"]["source"] == "auto":
             log.info("A detector on a backbone that trains takes its other settings from %s", FROM_PIXELS)
         return trains_detector
-    if not experiment or has_own_network:
+    if experiment and own_parts:
+        log.info("%s is given, so %s does not choose a network for these images", own_parts[0], BEST)
+    if not experiment or own_parts:
         return False
     found = runtime.on_main(lambda: _untrained_map(backbone["source"], store, runtime))
     verdict = (

@@ -28,7 +28,8 @@ def named_rows(rows: Sequence[str]) -> dict[str, str]:
         for chosen in product(*grid):
             varied = [each for each, values in zip(chosen, grid, strict=True) if len(values) > 1]
             names[" ".join([model, *chosen])] = name and ", ".join([name, *varied])
-    if repeated := [name for name, count in Counter(name or row for row, name in names.items()).items() if count > 1]:
+    shown = Counter(name or row for row, name in ({"baseline": ""} | names).items())  # every table has that row
+    if repeated := [name for name, count in shown.items() if count > 1]:
         raise SgpError(f"rows: two rows are named {repeated[0]}")
     return names
 
@@ -71,7 +72,7 @@ def existing_rows(names: Mapping[str, str]) -> dict[str, list[Path]]:
         alike = [settings[other] for other, run in runs.items() if run.model_name == model]
         differing = [key for key in own if not key.endswith("_") and any(each.get(key) != own[key] for each in alike)]
         if not differing and len(paths) == 1:
-            return path.resolve().name
+            return model if path.resolve().name.isdigit() else path.resolve().name  # a multirun numbers its folders
         return " ".join([model, *(re.sub(r"\s", "", f"{key.removesuffix('.name')}={own[key]}") for key in differing)])
 
     found = [(name_of(paths), paths) for paths in groups.values()]

@@ -58,11 +58,16 @@ def _nodes(batches: Sequence[Matcher], calibration: Calibration) -> Iterator[tup
 
 
 def _edges(batches: Sequence[Matcher], calibration: Calibration) -> Iterator[tuple[np.ndarray, ...]]:
-    """Each edge's relation score and predicate, whether it is right, and the product of its nodes' scores."""
-    for matches in (FinalMatches.of(batch, calibration) for batch in batches):
-        final = matches.graphs.ranking
+    """Each edge's relation score and predicate, whether it is right, and the product of its nodes' scores.
+
+    As in training, an image without any relation says nothing about edges.
+    """
+    for batch in batches:
+        final = (matches := FinalMatches.of(batch, calibration)).graphs.ranking
+        is_known = (batch.truth.relation_counts[batch.images] > 0)[final.relation_graph]
         ends = final.label_scores[final.ends].prod(1, dtype=np.float64)
-        yield final.relation_scores, final.relations[:, 2], matches.edges != UNMATCHED, ends
+        columns = final.relation_scores, final.relations[:, 2], matches.edges != UNMATCHED, ends
+        yield tuple(column[is_known] for column in columns)
 
 
 def _joined(parts: Iterator[tuple[np.ndarray, ...]]) -> list[np.ndarray]:

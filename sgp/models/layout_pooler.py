@@ -77,6 +77,11 @@ class LayoutPooler(Pooler):
         ]
         unions, contacts, rows = (torch.cat([*each]) for each in (*zip(*views, strict=True), chosen))
         seen = self.pair(self.union(unions) + self.contact(contacts) + self.geometry(geometry[rows]))
+        if not packing.node_counts:  # padded: the image's own boxes say how many pairs it gets
+            is_within = (
+                torch.arange(len(rows), device=rows.device) < self.pairs_per_box * (packing.node_graph == 0).sum()
+            )
+            seen = torch.where(is_within[:, None], seen, self.unseen)
         of_pairs = self.unseen.to(seen.dtype).expand(len(geometry), -1).index_copy(0, rows, seen)
         return Features(of_boxes, of_pairs, relatedness)
 

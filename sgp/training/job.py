@@ -82,6 +82,7 @@ def fit(job: Job, runtime: Runtime) -> Run:
     check(job, runtime)
     with _claim(job, runtime):
         run, net, state = _reopen(job) if job.resumes else _begin(job, runtime)
+        job = replace(job, began=job.began - state.get("progress", {}).get("elapsed", 0))
         run = replace(run, record=replace(run.record, bf16=runtime.bf16))
         run = runtime.on_main(lambda: _with_image_keys(job, run).write(job.config))
         if not job.resumes:  # from here on, the run's directory is all that a resume needs
@@ -130,7 +131,7 @@ def _fit_phase(
         log.info("Training %s (%s; backbone %s) in %s", stage, trained, run.backbone_name, run.path)
         trainer = _trainer(job, recipe, net, checkpoints, lines, start, runtime)
         trainer.prefix = "" if is_last else f"{TITLES[phase.last]}/"
-        trainer.deadline = _deadline(job, checkpoints.phase)
+        trainer.began, trainer.deadline = job.began, _deadline(job, checkpoints.phase)
         torch.manual_seed(recipe.seed * runtime.processes + runtime.rank)  # dropout differs between the processes
         if "progress" in state:
             trainer.restore(state)
@@ -152,7 +153,7 @@ def _fit_phase(
         log.info("The default %s is trained first", TITLES[phase.last])
         progress = train()
         run.load("best", checkpoints.net)
-        if is_cached and runtime.is_main:
+        if is_cached and runtime.is_main and progress.time_spent < 1:  # another time, the clock may allow more
             with writing(path, CACHE_ADVICE), atomic(path) as scratch, scratch.open("wb") as file:
                 torch.save(net.state_dict(), file)
     return progress
@@ -163,7 +164,7 @@ def _deadline(job: Job, phase: int) -> float | None:
     if (minutes := job.recipes[-1].trainer.minutes) is None:
         return None
     if (left := job.began + 60 * minutes - time.monotonic()) < 0:
-        log.warning("trainer.minutes=%g passed before this phase began, so it takes only a few steps", minutes)
+        log.warning("trainer.minutes=%g has passed, so this phase takes at most a few more steps", minutes)
     weights = [BACKBONE_TIME if "backbone" in each.trains else 1 for each in job.record.phases[phase:]]
     return time.monotonic() + left * weights[0] / sum(weights)
 

@@ -53,6 +53,8 @@ class Progress:
     seconds: float = 0  # in training and validation
     earlier_steps: int = 0  # in the run's earlier phases
     time_spent: float = 0  # with `trainer.minutes`, the share of this phase's time
+    minutes: float | None = None  # the value that this share is of
+    elapsed: float = 0  # seconds since the run began, without its pauses
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,8 @@ class Trainer:
     log: TrainingLog
     progress: Progress
     prefix: str = ""  # of its names in the log
-    deadline: float | None = None  # on the monotonic clock
+    began: float = 0  # when the run would have begun without its pauses, on the monotonic clock
+    deadline: float | None = None
 
     def __post_init__(self) -> None:
         self.epochs = self.settings.epochs if self.net.trained else 0
@@ -249,6 +252,7 @@ class Trainer:
         """And stop, if a signal asked any process to."""
         self.collect_losses()
         self.check_weights()
+        self.progress.elapsed, self.progress.minutes = time.monotonic() - self.began, self.settings.minutes
         self.progress.seconds += time.monotonic() - self.saved_at
         state = {
             "step": self.step.state_dict() if self.step else {},
@@ -268,6 +272,8 @@ class Trainer:
             self.progress, states = Progress(**state["progress"]), state["random"]
         except (LookupError, TypeError) as error:
             raise SgpError(f"{self.checkpoints.run.checkpoint('last')} lacks the state of training: {error}") from error
+        if self.progress.minutes and self.settings.minutes and self.settings.minutes > self.progress.minutes:
+            self.progress.time_spent *= self.progress.minutes / self.settings.minutes
         if states[self.runtime.rank :] and states[0].shape == self.runtime.generator.get_state().shape:
             self.runtime.generator.set_state(states[self.runtime.rank])
         log.info("Resuming at step %d", self.progress.step)

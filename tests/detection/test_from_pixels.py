@@ -1,6 +1,7 @@
 """`experiment=small`, and the commands that choose it."""
 
 import json
+import signal
 from dataclasses import replace
 
 import numpy as np
@@ -63,7 +64,7 @@ def test_it_learns_boxes_labels_and_relations_from_pixels(keys, store, tmp_path)
 
 def test_sgdet_keeps_owl_vit_only_for_images_that_it_knows(keys, store, owl, monkeypatch, tmp_path):
     assert 0 <= recipes._untrained_map(str(owl), store, Runtime.start(device="cpu")) < recipes.FAMILIAR
-    overrides = [*keys, "experiment=sgdet", "model.width=16"]
+    overrides = [*keys, "experiment=sgdet", "model.width=16", "backbone.size=64"]
     for found, backbone in (2, "timm"), (30, "owlvit"):
         monkeypatch.setattr(recipes, "_untrained_map", lambda *_, found=found: found)
         config, _ = recipes.with_recipe(compose("train", overrides), overrides, store, None, Runtime.start())
@@ -74,16 +75,26 @@ def test_sgdet_keeps_owl_vit_only_for_images_that_it_knows(keys, store, owl, mon
 
 @pytest.mark.parametrize("model", ["motifs", "gpi_no_attention"])
 def test_it_goes_with_any_model(keys, model, tmp_path):
-    job = planned([*keys, "experiment=small", f"model={model}", "words.use=false"], tmp_path)
+    job = planned([*keys, "experiment=small", f"model={model}", "words.use=false", "pooler.width=8"], tmp_path)
     assert job.record.network.last.name == model and job.record.network.pooler.name == "layout"
     assert job.recipes[0].trainer.backbone_learning_rate == 2e-3 and job.recipes[0].transform
 
 
+def test_another_backbone_gets_a_gentler_rate_in_the_phase_that_trains_it(keys, resnet, tmp_path):
+    keys = [*keys, "experiment=small", "model=gpi_no_attention", f"backbone.source={resnet}"]
+    for own, expected in ([], 1e-4), (["trainer.backbone_learning_rate=3e-5"], 3e-5):
+        assert planned([*keys, *own], tmp_path).recipes[0].trainer.backbone_learning_rate == expected
+
+
 def test_a_detector_on_a_backbone_that_trains_takes_the_recipe_and_hands_it_on(keys, tmp_path):
     detector = ["model=detector", "backbone=timm", "backbone.train=true", "trainer.epochs=1", "trainer.workers=0"]
+    detector += ["trainer.backbone_learning_rate=3e-5", "augment=auto"]
     said = commands.sgp("train", *keys, *detector, f"run_dir={tmp_path / 'detector'}").err
     assert "Augmenting with" in said and "The detector finds almost nothing" in said
-    network = planned([*keys, "model=baseline", f"init_from={tmp_path / 'detector'}"], tmp_path).record.network
+    assert "Resuming" in commands.sgp("train", *keys, *detector, f"run_dir={tmp_path / 'detector'}", "resume=true").err
+    job = planned([*keys, "model=baseline", f"init_from={tmp_path / 'detector'}"], tmp_path)
+    network = job.record.network
+    assert job.recipes[0].trainer.backbone_learning_rate == 3e-5
     assert [stage.name for stage in (network.pyramid, network.detector, network.pooler)] == [
         "context",
         "dense_detector",
@@ -101,16 +112,33 @@ def test_the_canvas_follows_the_images_and_their_small_boxes(size, box, expected
     assert config["backbone"] == {"size": pytest.approx(expected, abs=32), "aspect": size[0] / size[1]}
 
 
-@pytest.mark.parametrize("minutes", [0.8, 1.2])
-def test_the_schedule_is_completed_in_the_minutes_that_are_given(store, minutes, monkeypatch, tmp_path):
+def test_the_schedule_is_completed_in_the_minutes_that_are_given_even_with_a_pause(store, monkeypatch, tmp_path):
     """On a clock that only a step moves, by two seconds."""
-    step, now = loop.Step.__call__, [loop.time.monotonic()]
-    monkeypatch.setattr(loop.time, "monotonic", lambda: now[0])
-    monkeypatch.setattr(loop.Step, "__call__", lambda *each: now.insert(0, now[0] + 2) or step(*each))
-    tiny = ["model=baseline", "backbone=tiny", "backbone.size=16", "model.width=8", "trainer.workers=0", "logger=none"]
-    short = ["trainer.batch_size=2", "trainer.log_every=1", f"trainer.minutes={minutes}"]
-    run = sgp.train(f"data.store={store.path}", *tiny, *short, run_dir=tmp_path)
-    lines = [json.loads(line) for line in (run.path / "metrics.jsonl").read_text().splitlines()]
-    rates = [line["train/learning_rate"] for line in lines if "train/loss" in line]
-    assert len(rates) == pytest.approx(30 * minutes, abs=1) and rates[-1] < 0.011 * max(rates)
-    assert "val/loss" in lines[-1] and lines[-1]["step"] == len(rates)
+    step, start = loop.Step.__call__, loop.time.monotonic()
+    steps = []
+
+    def slow(*arguments):
+        steps.append(1)
+        if len(steps) == 12:
+            signal.raise_signal(signal.SIGTERM)
+        return step(*arguments)
+
+    def rates():
+        lines = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
+        assert "val/loss" in lines[-1] and lines[-1]["step"] == len(steps)
+        return [line["train/learning_rate"] for line in lines if "train/loss" in line]
+
+    monkeypatch.setattr(loop.time, "monotonic", lambda: start + 2 * len(steps))
+    monkeypatch.setattr(loop.Step, "__call__", slow)
+    keys = ["model=baseline", "backbone=tiny", "backbone.size=16", "model.width=8", "trainer.workers=0", "logger=none"]
+    keys += [
+        f"data.store={store.path}",
+        "trainer.batch_size=2",
+        "trainer.log_every=1",
+        f"run_dir={tmp_path}",
+        "resume=true",
+    ]
+    assert commands.sgp("train", *keys, "trainer.minutes=1", check=False).status == 128 + signal.SIGTERM
+    for minutes in 1, 2:
+        commands.sgp("train", *keys, f"trainer.minutes={minutes}")
+        assert len(rates()) == pytest.approx(30 * minutes, abs=1) and rates()[-1] < 0.011 * max(rates())

@@ -123,6 +123,16 @@ def test_a_small_val_split_gives_calibrated_scores_and_nearly_the_best_threshold
     assert low < ours.metrics["F1"] < high < low + 8
 
 
+def test_val_images_without_any_relation_do_not_lower_the_edges_scores():
+    val, found = overconfident(np.random.default_rng(0), 12)
+    more = Graphs.of(val.vocabulary, [*val, *(replace(each, relations=each.relations[:0]) for each in val)])
+    ours, theirs = (
+        fit_calibration([Matcher(truth, np.arange(len(truth)), rank_graphs(graphs))], Task.PREDCLS, val)
+        for truth, graphs in ((more, [*found, *found]), (val, found))
+    )
+    assert (ours.edges.bias, ours.min_score) == pytest.approx((theirs.edges.bias, theirs.min_score))
+
+
 def test_val_gives_a_run_the_thresholds_that_it_lacks_and_min_score_replaces_them(baseline_run, tmp_path):
     run = shutil.copytree(baseline_run, tmp_path / "run")
     record = json.loads((run / "run.json").read_text())

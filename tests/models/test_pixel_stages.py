@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn.functional import avg_pool2d
 
-from sgp.batch import TrueBoxes
+from sgp.batch import Batch, Packing, TrueBoxes
 from sgp.data.boxes import Boxes
 from sgp.data.loader import Loader
 from sgp.data.sampling import BatchIndices
@@ -52,6 +52,19 @@ def test_only_the_likeliest_pairs_of_each_image_are_looked_at_whatever_its_batch
     first = packing.pair_graph == 0
     assert features.relatedness[first & is_seen].min() > features.relatedness[first & ~is_seen].max()
     torch.testing.assert_close(pooled(pooler, graphs[:1], maps[:1])[0].unions, features.unions[first])
+
+
+def test_a_padded_image_gets_the_pairs_that_it_would_without_padding():
+    torch.manual_seed(0)
+    pooler, maps = LayoutPooler(PARTS, width=8, pairs_per_box=2).eval(), torch.randn(1, 8, 8, 8)
+    scene = scattered(5, np.random.default_rng(0))
+    plain, _ = pooled(pooler, [scene], maps)
+    batch = made.batch_of([scene], torch.zeros(1, 3, 1, 1), torch.float32)
+    rows = torch.arange(9).clamp(max=4)
+    padded = Batch(
+        Packing.of([5], (9, 56)), batch.boxes[rows], batch.image_sizes[rows], rows, replace(batch.images, maps=(maps,))
+    )
+    torch.testing.assert_close(pooler(padded).unions[:20], plain.unions)
 
 
 def test_a_dense_detector_fits_boxes_smaller_than_a_cell_and_as_large_as_the_image():

@@ -196,7 +196,7 @@ def test_other_rows_and_other_experiments_get_tables_of_their_own(few):
         ('rows=["lu data.store=other.h5"]', "cannot be set for one row"),
         ("seeds=[]", "seeds"),
         ("reference=motifs", "the rows are: baseline; crf; lu"),
-        ('rows=["A: lu","A: crf"]', "two rows are named A"),
+        ('rows=["baseline: lu"]', "two rows are named baseline"),
         ("model.widht=3", "none of these"),
         ("metrics=[R@5]", "the choices are: R@20"),
         ("task=sgen", "sgdet"),
