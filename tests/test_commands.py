@@ -14,7 +14,8 @@ from tests.commands import sgp
 def test_help_is_short_and_explains_real_keys(command):
     text = sgp(command, "--help").out
     assert len(text.splitlines()) < 40 and "http" not in text
-    keys = {part for key, _ in flat(compose(command, [])) for part in (key, key.partition(".")[0])}
+    config = compose(command, ["data=label_studio", "data.root=export.json"] * (command == "preprocess"))
+    keys = {part for key, _ in [*flat(compose(command, [])), *flat(config)] for part in (key, key.partition(".")[0])}
     assert {*re.findall(r"^  ([\w.]+)=", text, re.MULTILINE)} <= keys
 
 

@@ -3,6 +3,7 @@
 defaults:
   - override /data: shapes
   - override /backbone: tiny
+  - override /augment: none  # generated scenes are plentiful
   - override /model: detector
 
 model:

@@ -164,7 +164,9 @@ class Loader:
             image = self._decoded(row)
             assert image is not None
             with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(int(np.random.default_rng([*indices.seed, row]).integers(2**62)))
+                torch.default_generator.manual_seed(
+                    int(np.random.default_rng([*indices.seed[:3], row]).integers(2**62))
+                )
                 example = self.transform(Example.of(image, self.graphs[row]))
             graphs.append(example.graph(self.graphs[row]))
             images.append(self.image_format(example.image, example.image.size))

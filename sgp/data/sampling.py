@@ -18,7 +18,7 @@ class BatchIndices:
     padded: bool = False  # to one of a few fixed shapes
     max_pairs: int | None = None  # past these limits, crowded images give a sample of their boxes
     max_boxes: int = MAX_BOXES
-    seed: tuple[int, ...] = (0,)  # of that sample, and of a transform
+    seed: tuple[int, ...] = (0,)  # of that sample; a transform leaves out the fourth, which is the process
 
     @classmethod
     def of(cls, images: Ints, task: Task) -> Self:

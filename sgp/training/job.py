@@ -68,7 +68,7 @@ class Job:
     logger: LoggerSettings
     config: dict[str, Any]  # what all of this was made from, to be kept with the run
     resumes: bool = False  # the run in `path` goes on from its last checkpoint
-    began: float = field(default_factory=time.monotonic)  # from when `trainer.minutes` counts
+    began: float = field(default_factory=lambda: time.monotonic())  # from when `trainer.minutes` counts
     # The rest is for a new run.
     given: Mapping[str, nn.Module] = field(default_factory=dict)  # trained stages, and `box_network`
     detector_share: float = 0  # of a given baseline

@@ -158,7 +158,15 @@ def test_a_limit_downloads_single_images_and_a_later_whole_store_gets_the_archiv
 def test_the_bare_commands_go_from_the_addresses_to_test_metrics(server, standin, short_reports):
     addresses = publish(server, standin)
     sgp("preprocess", *addresses)
-    sgp("train", "backbone=tiny", "backbone.size=16", "model.width=16", "trainer.epochs=1")
+    sgp(
+        "train",
+        "backbone=tiny",
+        "backbone.size=16",
+        "model.width=16",
+        "trainer.epochs=1",
+        "trainer.sized_for=500",
+        "augment=none",
+    )
     outcome = sgp("eval")
 
     (path,) = Path("runs").glob("*/metrics.json")

@@ -13,6 +13,7 @@ from sgp.graph import Graphs, SceneGraph, Vocabulary
 VOCABULARY = Vocabulary.of(["red", "lime", "blue"], ["left of", "right of"])
 WIDE = (96, 48)
 TINY = ["backbone=tiny", "backbone.width=16", "logger=none", "trainer.batch_size=2", "trainer.learning_rate=0.01"]
+TINY += ["augment=none"]  # these stores are learned by heart, in a few steps
 
 
 def paint(graph):

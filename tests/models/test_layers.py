@@ -29,7 +29,7 @@ def graphs_of(counts, seed=0):
 def dense_prior(graphs, m):
     """[C, C, R] by counting every pair."""
     counts, candidates = np.zeros((5, 5, 4)), np.zeros((5, 5))
-    for graph in graphs:
+    for graph in (each for each in graphs if len(each.relations)):
         for pair in permutations(graph.labels, 2):
             candidates[pair] += 1
         for subject, object_, predicate in graph.relations:

@@ -69,7 +69,7 @@ def test_a_padded_image_gets_the_pairs_that_it_would_without_padding():
 
 def test_a_dense_detector_fits_boxes_smaller_than_a_cell_and_as_large_as_the_image():
     torch.manual_seed(0)
-    detector, maps = DenseDetector(PARTS, layers=0, matches=1), [torch.eye(16).view(1, 16, 4, 4)[:, 4:12] * 4]
+    detector, maps = DenseDetector(PARTS, layers=0, matches=4), [torch.eye(16).view(1, 16, 4, 4)[:, 4:12] * 4]
     truth = TrueBoxes(torch.tensor([[0.1, 0.33, 0.16, 0.42], [0, 0, 1, 1]]), torch.tensor([3, 1]), (2,))
     optimizer = torch.optim.Adam(detector.parameters(), 0.02)
     for _ in range(150):

@@ -127,6 +127,7 @@ def main():
             except Exception:
                 found[name] = {"error": traceback.format_exc()}
         gpi = [*COMMON, "baseline=base", "model.width=16", "model.dropout=0", "trainer.learning_rate=0.02"]
+        gpi += ["trainer.baseline_dropout=false"]
         compared = [*gpi, "trainer.log_every=1", "trainer.precision=fp32"]
         sgp.train(*compared, run_dir="streamed")
     with pretend_cuda():

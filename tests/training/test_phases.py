@@ -153,7 +153,7 @@ def test_a_death_between_a_phase_s_first_two_checkpoints_loses_nothing(few, unbr
 
 def test_augmented_training_resumes_exactly_with_any_number_of_workers(few, monkeypatch):
     keys = [*COMMON, *TINY, "model=baseline", "trainer.epochs=2", "trainer.batch_size=4"]
-    sgp(*keys, "run_dir=plain")
+    sgp(*keys, "augment=none", "run_dir=plain")
     sgp(*keys, "augment=default", "trainer.workers=0", "run_dir=whole")
     assert log_of(few / "whole") != log_of(few / "plain")
     for workers in (0, 1):

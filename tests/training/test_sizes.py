@@ -36,7 +36,10 @@ def test_a_run_s_size_follows_the_label_pairs_that_occur(few):
 def test_targets_take_memory_for_relations_and_none_for_pairs():
     targets = PredicateTargets(Graphs.of(GQA_SIZED, [crowded(MAX_BOXES, GQA_SIZED)] * 100))
     assert sum(value.nbytes for value in vars(targets).values() if isinstance(value, np.ndarray)) < 100 * 64
-    assert targets.dense(np.array([0, 1]), 3, torch.device("cpu")).nonzero().tolist() == [[0, 1], [1, 0]]
+    assert targets.dense(np.array([0, 1]), np.ones(2, bool), 3, torch.device("cpu")).nonzero().tolist() == [
+        [0, 1],
+        [1, 0],
+    ]
 
 
 @pytest.mark.quick

@@ -205,6 +205,7 @@ def test_the_compiled_step_learns_what_the_eager_one_does(gpi, tmp_path, monkeyp
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager", fullgraph=True))
     keys = [
         "model.dropout=0",
+        "trainer.baseline_dropout=false",
         "model.steps=1",
         "trainer.epochs=2",
         "trainer.batch_size=60",
