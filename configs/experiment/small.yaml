@@ -17,7 +17,7 @@ backbone:
 detector:
   source: auto
   model: dense_detector
-  threshold: 0.1
+  threshold: 0.25
 
 model:
   label_width: 128
