@@ -1,5 +1,6 @@
 """The tables of one model in one task. Each caption says what was measured, and on what."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -63,7 +64,10 @@ def heading(summary: TaskSummary) -> str:
 
 def caveats(source: Source) -> list[str]:
     """Sentences that must stand beside a source's metrics."""
-    notes = [source.pretraining, *(f"Warning: {warning}" for warning in source.warnings)]
+    notes = [
+        *re.split(r"(?<=\.) (?=The )", source.pretraining),
+        *(f"Warning: {warning}" for warning in source.warnings),
+    ]
     notes += [SEEN_TEST * source.may_have_seen_test, NEVER_BEAT_START * source.never_beat_start]
     return [note.rstrip(".") + "." for note in notes if note]
 
