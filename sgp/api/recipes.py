@@ -30,7 +30,7 @@ BEST, FROM_PIXELS = "experiment=sgdet", "experiment=small"
 NAME_A_NETWORK = {*NETWORK_SECTIONS, "backbone.source", "backbone.train", "detector.source", "detector.model"}
 RATE, USUAL_BACKBONE_RATE = "trainer.backbone_learning_rate", 1e-4
 TRIAL_IMAGES = 12
-FAMILIAR = 10  # mAP50 of a pretrained detector that has only been told the labels
+FAMILIAR = 20  # mAP50 of a pretrained detector that has only been told the labels
 
 
 def with_recipe(
