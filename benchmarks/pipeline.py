@@ -22,6 +22,7 @@ from benchmarks import counts, stages
 from benchmarks.stages import FAST_PATHS, Measures
 from sgp.api.config import compose
 from sgp.api.sizing import sized
+from sgp.cli.launch import keep_freed_memory
 from sgp.data.readers.vg_reference import COUNTS, ROWS
 from sgp.files import write_json
 from sgp.runs.runtime import Runtime
@@ -71,6 +72,7 @@ def measure(folder: Path, rows: int, jpeg_rows: int, reference_steps: int) -> Me
 
 
 def _with_peak_memory(work: Callable[..., Measures | None], *arguments: object) -> Measures | None:
+    keep_freed_memory()  # as every command does
     if (measures := work(*arguments)) is None:
         return None
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -69,7 +69,7 @@ def launch(command: str) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     _log_to_stderr()
-    _keep_freed_memory()
+    keep_freed_memory()
     try:
         with reported():
             sys.argv[1:] = _for_hydra(command, sys.argv[1:])
@@ -104,7 +104,7 @@ def _for_hydra(command: str, arguments: Sequence[str]) -> list[str]:
     return sorted(changed, key=lambda argument: argument not in ("-m", "--multirun"))  # no key may follow it
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """Otherwise glibc hands each large tensor back to the system, and a quarter of a step goes to page faults."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
