@@ -140,6 +140,11 @@ def merged(config: Config, values: Mapping[str, Any]) -> Config:
     return config
 
 
+def settings_of(section: Config, *without: str) -> Config:
+    """A section without the keys that choose its class, and without these."""
+    return {key: value for key, value in section.items() if key not in ("name", "_target_", *without)}
+
+
 def flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Every value, under its dotted key."""
     for key, value in config.items():

@@ -16,7 +16,7 @@ import torch
 from torch import nn
 
 from sgp.api import config_merge
-from sgp.api.config import Config, compose, merged
+from sgp.api.config import Config, compose, merged, settings_of
 from sgp.api.config_merge import FAST_PATH_KEYS, FIRST_PHASES, NETWORK_SECTIONS, picked
 from sgp.api.recipes import experiment_of, with_recipe
 from sgp.api.shared import open_store
@@ -90,7 +90,7 @@ class _Planner:
         return config_merge.chosen_keys(self.overrides)
 
     def job(self, path: Path) -> Job:
-        boxes: DetectorSettings = typed(DetectorSettings, _settings(self.config["detector"], "model"), "detector")
+        boxes: DetectorSettings = typed(DetectorSettings, settings_of(self.config["detector"], "model"), "detector")
         last, train = self._last_stage(), self.store.split("train")
         if last != "detector" and not len(train.relations):
             raise SgpError(f"{self.store.path} has boxes but no relations, so it can train only model=detector")
@@ -357,19 +357,15 @@ def _job(store: Store, path: Path, record: RunRecord, config: Config, configs: S
 
 def _sections(config: Config) -> Config:
     """Those that a phase reads, without the keys that say where it runs."""
-    return {key: config[key] for key in PHASE_SECTIONS} | {"trainer": _settings(config["trainer"], *RUNTIME_SETTINGS)}
-
-
-def _settings(section: Config, *without: str) -> Config:
-    return {key: value for key, value in section.items() if key not in ("name", "_target_", *without)}
+    return {key: config[key] for key in PHASE_SECTIONS} | {"trainer": settings_of(config["trainer"], *RUNTIME_SETTINGS)}
 
 
 def _stage(name: StageName, section: Config) -> StageSpec:
     key = name if name in NETWORK_SECTIONS else "model"
     kind = find_class(section["_target_"], KINDS[name], key)
-    checked(kind, _settings(section), key)
+    checked(kind, settings_of(section), key)
     return StageSpec(
-        section["name"], section["_target_"], _settings(section), code=identity(kind) if is_users(kind) else None
+        section["name"], section["_target_"], settings_of(section), code=identity(kind) if is_users(kind) else None
     )
 
 
@@ -385,23 +381,23 @@ def _classes(config: Config) -> tuple[type[Loss], type[torch.optim.Optimizer], t
 
 
 def _trainer_settings(config: Config) -> TrainerSettings:
-    return call(TrainerSettings, settings=_settings(config["trainer"], *RUNTIME_SETTINGS, "sized_for"), key="trainer")
+    return call(TrainerSettings, settings=settings_of(config["trainer"], *RUNTIME_SETTINGS, "sized_for"), key="trainer")
 
 
 def _recipe(config: Config) -> Recipe:
     loss, optimizer, transform = classes = _classes(config)
     return Recipe(
-        loss=partial(loss, **checked(loss, _settings(config["loss"]), "loss")),
-        optimizer=OptimizerSettings(optimizer, _settings(config["optimizer"])),
+        loss=partial(loss, **checked(loss, settings_of(config["loss"]), "loss")),
+        optimizer=OptimizerSettings(optimizer, settings_of(config["optimizer"])),
         trainer=_trainer_settings(config),
-        transform=transform and partial(transform, **checked(transform, _settings(config["augment"]), "augment")),
+        transform=transform and partial(transform, **checked(transform, settings_of(config["augment"]), "augment")),
         seed=typed(Seed, config["seed"], "seed"),
         identity=identity(config_merge.recipe(_sections(config)), classes, model_class(config)),
     )
 
 
 def _word_settings(config: Config) -> WordSettings:
-    settings: WordSettings = typed(WordSettings, _settings(config["words"], "use"), "words")
+    settings: WordSettings = typed(WordSettings, settings_of(config["words"], "use"), "words")
     if settings.file and not settings.file.is_file():
         raise SgpError(f"there is no file of word vectors at {settings.file}")
     return settings

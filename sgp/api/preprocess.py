@@ -5,7 +5,7 @@ from pathlib import Path
 from hydra.utils import get_method
 from pydantic import NonNegativeInt
 
-from sgp.api.config import Config, compose
+from sgp.api.config import Config, compose, settings_of
 from sgp.data.preprocess import pipeline
 from sgp.data.store import Store
 from sgp.reporting.data_report import refresh_report
@@ -16,5 +16,5 @@ def preprocess(config: Config) -> tuple[Store, Path | None]:
     """The store, and its report if one is asked for."""
     seed, wants_report = typed(NonNegativeInt, config["seed"], "seed"), typed(bool, config["report"], "report")
     store = pipeline.preprocess(get_method(config["data"]["_target_"]), config["data"], seed)
-    augment = {key: value for key, value in compose("train", [])["augment"].items() if key not in ("name", "_target_")}
+    augment = settings_of(compose("train", [])["augment"]) if wants_report else {}
     return store, refresh_report(store, augment, wanted=wants_report)

@@ -14,6 +14,7 @@ from pydantic import BeforeValidator, Field
 from sgp.api import config_merge
 from sgp.api.config import Config, compose, flat, merged, quoted
 from sgp.api.plan import model_class, new_job
+from sgp.api.recipes import experiment_of
 from sgp.api.shared import import_modules, open_store
 from sgp.api.table_rows import existing_rows, is_path, named_rows
 from sgp.api.table_scoring import TableScorer
@@ -70,16 +71,17 @@ def reproduce(config: Config, overrides: Sequence[str]) -> WrittenTable | None:
     if "backbone" not in chosen and store.images is None:
         log.info("%s has no images, so the backbone is none and the SGCls cells stay empty", store.path)
         backbone, overrides = "none", [*overrides, "backbone=none"]
-    experiment = [each.partition("=")[2] for each in overrides if config_merge.key_of(each) == "experiment"]
-    out = Path(str(config["run_dir"] or RUNS / "reproduce" / "-".join([store.path.stem, backbone, *experiment[-1:]])))
+    experiment = [each.partition("=")[2] for each in experiment_of(overrides)]
+    out = Path(str(config["run_dir"] or RUNS / "reproduce" / "-".join([store.path.stem, backbone, *experiment])))
     folder = out if settings.split == "test" else out / settings.split
     check_metrics(settings.metrics, settings.task or list(Task), store.origin.source)
     runtime.on_main(lambda: summary_folder(folder).check(FILES))
 
-    # Composed first, so that a mistyped row is refused before anything is trained.
     if config["logger"]["group"] is None:
         group = f"{out.name}-{identity(str(out.resolve()))[:8]}"
         config, overrides = merged(config, {"logger.group": group}), [*overrides, quoted(f"logger.group={group}")]
+
+    # Composed first, so that a mistyped row is refused before anything is trained.
     names = named_rows(settings.rows)
     models = [row for row in names if not is_path(row)]
     existing = existing_rows({row: name for row, name in names.items() if is_path(row)})

@@ -59,9 +59,10 @@ def with_canvas(config: Config, train: Graphs) -> Config:
 
     The canvas has the median image's shape. It is just large enough for the small boxes, but no larger than the images.
     """
-    backbone, sizes = config["backbone"], image_sizes_of(train)
+    backbone = config["backbone"]
     if "auto" not in (backbone.get("size"), backbone.get("aspect")):
         return config
+    sizes = image_sizes_of(train)
     chosen: dict[str, float] = {}
     if (aspect := backbone.get("aspect", 1)) == "auto":
         aspect = chosen["backbone.aspect"] = float(f"{np.median(sizes[:, 0] / sizes[:, 1]):.2f}")

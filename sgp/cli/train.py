@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from sgp.api.config import Config, command_line, compose, overrides_of
 from sgp.api.config_merge import MACHINE_SETTINGS, picked
 from sgp.api.train import train
-from sgp.cli import reproduce
 from sgp.runs.run import Run
 
 log = logging.getLogger(__name__)
@@ -27,6 +26,8 @@ def run(config: Config, overrides: Sequence[str]) -> Run:
 
 def conclude(runs: Sequence[Run], config: Config, folder: str) -> None:
     """A multirun ends with one table of its runs. It is on val, since it serves to choose among them."""
+    from sgp.cli import reproduce  # a single run needs none of the reporting code
+
     if len({run.record.store_fingerprint for run in runs}) > 1:
         log.info("The runs are on different data, so they share no table")
         return
