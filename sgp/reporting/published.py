@@ -14,7 +14,7 @@ At = tuple[float, float]  # at K = 50 and 100
 @dataclass(frozen=True)
 class Published:
     model: str
-    backbone: str  # trained on VG150 as a Faster R-CNN, which also gives SGDet's boxes
+    backbone: str  # trained on VG150 as a detector, which also gives SGDet's boxes
     citation: str
     families: dict[str, tuple[At, ...]]  # in the order of `Task`, as far as the source goes
 
@@ -33,6 +33,7 @@ def _herzig(model: str, predcls: At, sgcls: At, ng_predcls: At, ng_sgcls: At) ->
 
 
 TABLE_1 = (
+    Published("Pixel2Graph", "Hourglass", HERZIG, {"ng-R": ((68.0, 75.2), (26.5, 30.0))}),
     _herzig("Baseline (no context)", (63.7, 65.6), (34.6, 35.3), (78.8, 85.9), (43.4, 46.6)),
     _herzig("Neural Motifs", (65.2, 67.1), (35.8, 36.5), (81.1, 88.3), (44.5, 47.7)),
     _herzig("GPI, no attention", (64.5, 66.3), (35.3, 37.2), (79.7, 86.7), (44.1, 48.5)),

@@ -24,6 +24,7 @@ MODEL_NAMES = {
     "gpi_linguistic": "GPI, linguistic",
     "gpi_plus": "GPI+",
     "lu": "Lu et al.",
+    "pixel2graph": "Pixel2Graph",
     "imp": "IMP",
     "graph_rcnn": "Graph R-CNN",
     "motifs": "Neural Motifs",

@@ -23,6 +23,7 @@ from sgp.models.spec import NetworkSpec, StageSpec
 from sgp.settings import find_class
 
 MODELS = sorted(file.stem for file in (CONFIGS / "model").glob("*.yaml") if not file.stem.endswith("detector"))
+MODELS.remove("pixel2graph")  # it reads maps, not features, and has tests of its own
 GPI_VARIANTS = ["gpi_no_attention", "gpi_neighbor_attention", "gpi_linguistic"]
 VOCABULARY = Vocabulary.of(["cat", "dog", "mat", "hat", "tree"], ["on", "near", "wears"])
 SIZE, WORD_WIDTH = 32, 6

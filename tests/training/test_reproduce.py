@@ -25,7 +25,8 @@ BASELINE_ALONE = [*TABLE, *FROZEN_TINY, "rows=[]"]
 @pytest.mark.quick
 def test_every_model_is_a_row():
     names = {file.stem for file in (CONFIGS / "model").iterdir()}
-    assert names == {"baseline", "detector", "dense_detector", *compose("reproduce", [])["rows"]}
+    rows = [row for keys in ([], ["experiment=paper"]) for row in compose("reproduce", keys)["rows"]]
+    assert {name for name in names if not name.endswith("detector")} == {"baseline", *rows}
 
 
 def test_rows_share_a_baseline_and_what_is_finished_is_skipped(few, tmp_path):
