@@ -34,6 +34,7 @@ trainer:
   weight_decay: 0
   grad_clip: null  # the largest norm of a step's gradient
   max_pairs: 50000  # in one step of one process; past it, the most crowded images train on a sample of their boxes
+  given_labels: 0.5  # the share of images that come with their labels, as in PredCls; the others teach the labels
   detected_boxes: 16  # of an image, in a step on a detector's boxes; 0 trains on annotated boxes only
   baseline_dropout: false  # a refiner trains on its baseline's scores with dropout on, which are not cached
   resample: 0  # draws images more often if they have a predicate with less than this share of all relations

@@ -18,6 +18,7 @@ from sgp.graph import UNKNOWN, Floats, Graphs, Ints, starts
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+GREY = 128  # of the canvas beside an image
 LOG_ZERO = -23.0  # log(1e-10), for what is ruled out; finite, so that it can be scaled
 
 T = TypeVar("T")
@@ -109,6 +110,7 @@ class Features:
     boxes: Tensor  # [N, D]
     unions: Tensor  # [P, D]
     relatedness: Tensor | None = None  # [P] logits of a pooler that looks at only some pairs, for its own loss
+    label_logits: Tensor | None = None  # [N, C] of a pooler that labels the boxes too
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,7 @@ class Candidates:
     boxes: Tensor  # [G, K, 4] as fractions of the canvas
     logits: Tensor  # [G, K, C] each label has a sigmoid of its own
     tokens: Tensor | None = None  # [G, K, D] what each guess was made from
+    objectness: Tensor | None = None  # [G, K] the logit of there being an object, whatever its label
 
 
 @dataclass(frozen=True)
@@ -134,9 +137,17 @@ class Images:
 
     @classmethod
     def joined(cls, parts: Sequence["Images"]) -> "Images":
-        """Of one or more parts with one canvas."""
+        """Of one or more parts. If their canvases differ, each is padded to hold them all."""
+        if len(shapes := {part.pixels.shape[2:] for part in parts if part.pixels is not None}) > 1:
+            parts = [part._padded(*map(max, *shapes)) for part in parts]
         whole = tuple(image for part in parts for image in part.whole)
         return replace(map_tensors(lambda *rows: torch.cat(rows), *parts), whole=whole)
+
+    def _padded(self, height: int, width: int) -> Self:
+        assert self.pixels is not None
+        rows, columns = self.pixels.shape[2:]
+        pixels = torch.nn.functional.pad(self.pixels, (0, width - columns, 0, height - rows), value=GREY)
+        return replace(self, pixels=pixels, extent=self.extent * torch.tensor([columns / width, rows / height]))
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,10 @@ detector:
   source: auto
   model: dense_detector
   threshold: 0.25
+  relabel: true
+
+pooler:
+  close_up: true
 
 model:
   label_width: 128
@@ -28,6 +32,7 @@ trainer:
   epochs: by_size(12, 8)
   patience: by_size(12, 8)
   batch_size: by_size(1, 16)
+  given_labels: by_size(0.1, 0.5)
   learning_rate: 1.0e-3
   backbone_learning_rate: 2.0e-3  # this ResNet's weights are unusually large; another backbone.source gets 1.0e-4
   weight_decay: 0.05

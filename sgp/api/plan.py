@@ -113,6 +113,8 @@ class _Planner:
             self.configs[phase.last] = self._with_augment(self.configs[phase.last], "backbone" in phase.trains)
         self.config = self.configs[last]
 
+        if last == "detector":  # no model follows that could
+            boxes = replace(boxes, relabel=None)
         if self.start and self.start.record.store_fingerprint == self.store.fingerprint:
             boxes = boxes.with_defaults(self.start.record.detector)
         boxes = boxes.with_defaults(self.runs["baseline"].record.detector) if baseline else boxes

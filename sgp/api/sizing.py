@@ -14,8 +14,9 @@ from pydantic import PositiveFloat, PositiveInt
 
 from sgp.api.config import Config, flat, merged
 from sgp.batch import image_sizes_of
+from sgp.data.examples import CANVAS_STEP
 from sgp.graph import Graphs
-from sgp.models.backbones.backbone_settings import CANVAS_STEP
+from sgp.models.backbones.backbone_settings import Aspect
 from sgp.settings import typed
 
 log = logging.getLogger(__name__)
@@ -23,8 +24,9 @@ log = logging.getLogger(__name__)
 SMALL, LARGE = 500, 50_000  # training images
 LENGTHS = ("trainer.epochs", "trainer.patience")
 MOST_LENGTHENING = 4
-SMALL_BOXES, SMALL_BOX_PIXELS = 10, 12  # the percentile of boxes that is to be this large on the canvas
+SMALL_BOXES, SMALL_BOX_PIXELS = 10, 13  # the percentile of boxes that is to be this large on the canvas
 CANVAS_SIDES = 384, 1024
+LIKE_SHAPES = 1.25  # the ratio of two aspects that can share a canvas
 BY_SIZE = re.compile(r"by_size\((.*),(.*)\)")
 
 
@@ -57,21 +59,26 @@ def _value(key: str, ends: tuple[str, ...], images: int) -> float:
 def with_canvas(config: Config, train: Graphs) -> Config:
     """With a number for `backbone.aspect=auto` and `backbone.size=auto`.
 
-    The canvas has the median image's shape. It is just large enough for the small boxes, but no larger than the images.
+    If images differ in shape, and a step has only one, each keeps its own. Otherwise the canvas has the median image's
+    shape. It is just large enough for the small boxes, but no larger than the images.
     """
     backbone = config["backbone"]
     if "auto" not in (backbone.get("size"), backbone.get("aspect")):
         return config
     sizes = image_sizes_of(train)
-    chosen: dict[str, float] = {}
+    chosen: dict[str, float | str] = {}
     if (aspect := backbone.get("aspect", 1)) == "auto":
-        aspect = chosen["backbone.aspect"] = float(f"{np.median(sizes[:, 0] / sizes[:, 1]):.2f}")
-    aspect = typed(PositiveFloat, aspect, "backbone.aspect")
-    shape = np.array([min(aspect, 1), min(1 / aspect, 1)])
-    shrunk = np.repeat((shape / sizes).min(1), train.box_counts)  # on a canvas whose longer side is 1
-    small = np.percentile(np.sqrt((train.boxes[:, 2:] - train.boxes[:, :2]).prod(1)) * shrunk, SMALL_BOXES)
-    needed = min(np.clip(SMALL_BOX_PIXELS / max(small, 1e-6), *CANVAS_SIDES), np.median(sizes.max(1)))
+        low, median, high = np.percentile(sizes[:, 0] / sizes[:, 1], [10, 50, 90])
+        is_own = high > LIKE_SHAPES * low and config["trainer"]["batch_size"] == 1
+        aspect = chosen["backbone.aspect"] = "own" if is_own else float(f"{median:.2f}")
+    if (aspect := typed(Aspect, aspect, "backbone.aspect")) == "own":
+        full_sizes = np.sqrt(sizes.prod(1))  # the backbone.size at which each image has its own resolution
+    else:
+        full_sizes = (sizes / [min(aspect, 1), min(1 / aspect, 1)]).max(1)
+    box_sides = np.sqrt((train.boxes[:, 2:] - train.boxes[:, :2]).prod(1))
+    small = np.percentile(box_sides / np.repeat(full_sizes, train.box_counts), SMALL_BOXES)
+    needed = min(np.clip(SMALL_BOX_PIXELS / max(small, 1e-6), *CANVAS_SIDES), np.median(full_sizes))
     if backbone["size"] == "auto":
-        chosen["backbone.size"] = CANVAS_STEP * math.ceil(needed / CANVAS_STEP)
+        chosen["backbone.size"] = CANVAS_STEP * max(round(needed / CANVAS_STEP), 1)
     log.info("For these images and their small boxes: %s", " ".join(f"{key}={value}" for key, value in chosen.items()))
     return merged(config, chosen)

@@ -1,5 +1,6 @@
 """An image with its annotations, and how an image is brought to a backbone's size."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,11 +9,13 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from sgp.batch import Images
+from sgp.batch import GREY, Images
 from sgp.graph import SceneGraph
 
-PADDING = (128, 128, 128)  # the colour of the canvas beside an image
+PADDING = (GREY,) * 3  # the colour of the canvas beside an image
 WHOLE_SIDE = 2048  # the longest side that a closed-set detector is given
+CANVAS_STEP = 32  # the sides of a canvas that is not square are multiples of this
+MAX_ASPECT = 16  # of a canvas that follows its image; a longer image is squeezed
 
 
 @dataclass(frozen=True)
@@ -46,11 +49,20 @@ class Example:
 
 @dataclass(frozen=True)
 class Canvas:
-    """The one size of a backbone's input, so that an image's result does not depend on its batch."""
+    """The size of a backbone's input. It is decided for each image alone, so no result depends on the batch."""
 
     width: int
     height: int
     keep_aspect: bool  # pad an image on the right or at the bottom, in place of stretching it
+    follows_image: bool = False  # each image fills a canvas of about this area, in its own shape
+
+    def for_image(self, size: tuple[int, int]) -> "Canvas":
+        if not self.follows_image:
+            return self
+        aspect = min(max(size[0] / size[1], 1 / MAX_ASPECT), MAX_ASPECT)
+        sides = (math.sqrt(self.width * self.height * each) for each in (aspect, 1 / aspect))
+        width, height = (max(round(side / CANVAS_STEP), 1) * CANVAS_STEP for side in sides)
+        return Canvas(width, height, keep_aspect=False)
 
     def covered(self, size: tuple[int, int]) -> tuple[int, int]:
         """The width and height that an image of this size gets."""
@@ -61,8 +73,8 @@ class Canvas:
 
     def __call__(self, image: Image.Image | None, size: tuple[int, int]) -> Images:
         """One image, whose boxes are measured in `size`. Without its pixels, it only says where the image would lie."""
-        covered = self.covered(size)
-        extent = torch.tensor([[covered[0] / self.width, covered[1] / self.height]])
+        canvas = self.for_image(size)
+        extent = torch.tensor([canvas.covered(size)]) / torch.tensor([canvas.width, canvas.height])
         images = Images(torch.tensor([size], dtype=torch.float32), extent)
         if image is None:
             return images
@@ -70,9 +82,10 @@ class Canvas:
         return replace(images, pixels=pixels.permute(2, 0, 1)[None].contiguous())
 
     def paint(self, image: Image.Image, size: tuple[int, int]) -> Image.Image:
-        canvas = Image.new("RGB", (self.width, self.height), PADDING)
-        canvas.paste(image.resize(self.covered(size), Image.Resampling.BILINEAR))
-        return canvas
+        canvas = self.for_image(size)
+        painted = Image.new("RGB", (canvas.width, canvas.height), PADDING)
+        painted.paste(image.resize(canvas.covered(size), Image.Resampling.BILINEAR))
+        return painted
 
 
 @dataclass(frozen=True)
@@ -88,6 +101,11 @@ class ImageFormat:
         """A decoder may reduce an image until its shorter side has this many pixels."""
         sides = [max(each.width, each.height) for each in (self.canvas, self.box_canvas) if each]
         return max([1, *sides, WHOLE_SIDE * self.whole])
+
+    @property
+    def varies(self) -> bool:
+        """Whether images differ in size on their canvases. Outside training, each is then a batch of its own."""
+        return any(each.follows_image for each in (self.canvas, self.box_canvas) if each)
 
     def __call__(self, image: Image.Image | None, size: tuple[int, int]) -> Images:
         images = self.canvas(image, size) if self.canvas else Canvas(1, 1, keep_aspect=False)(None, size)

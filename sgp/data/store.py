@@ -64,7 +64,7 @@ class Store:
     def open(cls, path: AnyPath, images: AnyPath | None = None, cache: AnyPath | None = None) -> Self:
         path = Path(path).expanduser()
         if not path.is_file():
-            raise SgpError(f"there is no store at {path}: write one with `sgp preprocess`, or set data.store=FILE.h5")
+            raise no_store(path)
         try:
             with h5py.File(path, "r", locking=False) as file:
                 _check_format(path, file.attrs)
@@ -134,6 +134,10 @@ class Store:
     def _name_counts(self) -> Counter[str]:
         files = {file for graphs in self.splits.values() for file in graphs.files}
         return Counter(file.rpartition("/")[2] for file in files)
+
+
+def no_store(path: Path) -> SgpError:
+    return SgpError(f"there is no store at {path}: write one with `sgp preprocess`, or set data.store=FILE.h5")
 
 
 def write_store(

@@ -6,11 +6,14 @@ from typing import Annotated, Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 from pydantic import Field
+from torch import Tensor
 from torchvision import tv_tensors
 from torchvision.ops import box_area, clip_boxes_to_image
 from torchvision.transforms import v2
 
+from sgp.batch import GREY
 from sgp.data.examples import PADDING, Example
 from sgp.errors import first_few
 from sgp.graph import Graphs
@@ -41,9 +44,13 @@ def apply(transform: Any, example: Example) -> Example:
     size = example.image.height, example.image.width
     boxes = tv_tensors.BoundingBoxes(example.boxes, format="XYXY", canvas_size=size, clamping_mode=None)
     image, boxes = transform(example.image, boxes)
-    visible = clip_boxes_to_image(boxes.data, (image.height, image.width))
-    moved = replace(example, image=image, boxes=visible)
-    return moved.keeping(box_area(visible) >= LEAST_VISIBLE * box_area(boxes.data))
+    return _moved(example, image, boxes.data)
+
+
+def _moved(example: Example, image: Image.Image, boxes: Tensor) -> Example:
+    """With a new image, and its boxes [N, 4] where they now lie, which may be outside it."""
+    visible = clip_boxes_to_image(boxes, (image.height, image.width))
+    return replace(example, image=image, boxes=visible).keeping(box_area(visible) >= LEAST_VISIBLE * box_area(boxes))
 
 
 class Augment(Transform):
@@ -58,13 +65,7 @@ class Augment(Transform):
         flip: bool = False,
     ) -> None:
         super().__init__(train)
-        bilinear, shift = v2.InterpolationMode.BILINEAR, (zoom / 4, zoom / 4)
-        self.transform = v2.Compose(
-            [
-                v2.ColorJitter(brightness=light, contrast=light),
-                v2.RandomAffine(0, shift, (1 - zoom, 1 + zoom / 2), interpolation=bilinear, fill=PADDING),
-            ]
-        )
+        self.zoom, self.light = zoom, light
         self.flip, self.is_sided = flip, torch.from_numpy(sided_predicates(train))
         self.sided_names = [train.vocabulary.predicates[each] for each in self.is_sided.nonzero()[:, 0].tolist()]
 
@@ -77,7 +78,15 @@ class Augment(Transform):
     def __call__(self, example: Example) -> Example:
         if self.flip and not self.is_sided[example.relations[:, 2]].any():
             example = apply(v2.RandomHorizontalFlip(), example)
-        return apply(self.transform, example)
+        scale, across, down, brightness, contrast = torch.rand(5).tolist()
+        size = torch.tensor(example.image.size)
+        window = (size / (1 - self.zoom + 1.5 * self.zoom * scale)).round().clamp(min=1)
+        corner = ((size - window) / 2 + (torch.tensor([across, down]) - 0.5) * self.zoom / 2 * window).round()
+        image = Image.new("RGB", window.int().tolist(), PADDING)  # the canvas resizes it, so it is resampled only once
+        levels = (torch.arange(256) - GREY) * (1 + self.light * (2 * contrast - 1)) + GREY
+        levels = (levels * (1 + self.light * (2 * brightness - 1))).round().clamp(0, 255)
+        image.paste(example.image.point(3 * levels.int().tolist()), (-corner).int().tolist())
+        return _moved(example, image, example.boxes - corner.repeat(2))
 
 
 def sided_predicates(train: Graphs) -> NDArray[np.bool_]:

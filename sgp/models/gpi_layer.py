@@ -37,7 +37,7 @@ class FactoredPhi(PairLinear):
     """The default phi, which never forms the concatenation of its arguments."""
 
     def forward(self, z_i: Tensor, z_ij: Tensor, z_j: Tensor, graph: Topology, basis: Tensor | None = None) -> Tensor:
-        return super().forward(z_i, z_ij, z_j, graph, basis).relu()
+        return super().forward(z_i, z_ij, z_j, graph, basis).relu_()
 
 
 class LinearReLU(nn.Linear):

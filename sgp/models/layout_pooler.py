@@ -8,10 +8,12 @@ a cheap score first chooses the pairs to look at.
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from sgp.batch import Batch, Features, Targets
+from sgp.graph import UNKNOWN
 from sgp.models.base import Parts
+from sgp.models.layers.close_up import CloseUp
 from sgp.models.layers.convolution import conv_block
 from sgp.models.layers.geometry import PAIR_GEOMETRY, pair_geometry
 from sgp.models.layers.pair_linear import PairLinear
@@ -25,13 +27,14 @@ NEARNESS = 8  # an untrained score prefers near pairs by this much for a whole i
 
 
 class LayoutPooler(Pooler):
-    def __init__(self, parts: Parts, *, width: PositiveInt, pairs_per_box: PositiveInt) -> None:
+    def __init__(self, parts: Parts, *, width: PositiveInt, pairs_per_box: PositiveInt, close_up: bool = False) -> None:
         super().__init__(parts)
         self.width, self.pairs_per_box, channels = width, pairs_per_box, parts.map_widths[0]
         self.box = nn.Sequential(
             conv_block(channels, channels, stride=2), nn.Flatten(), nn.Linear(channels * 16, width)
         )
         self.surroundings = nn.Linear(parts.map_widths[-1] * SURROUNDINGS_GRID**2, width)
+        self.reads_pixels, self.close_up = close_up, CloseUp(width, self.num_labels) if close_up else None
         self.relatedness = PairLinear(width, PAIR_GEOMETRY + 1, width, 64)
         self.relatedness_output = nn.Sequential(nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 1))
         self.pair_map = nn.Conv2d(channels, PAIR_CHANNELS, 1)
@@ -52,7 +55,7 @@ class LayoutPooler(Pooler):
         packing, boxes, maps = batch.packing, batch.map_boxes, batch.maps[0]
         if not len(maps):
             nothing = boxes.new_zeros(0, self.width)
-            return Features(nothing, nothing, nothing[:, 0])
+            return Features(nothing, nothing, nothing[:, 0], self.close_up.labels(nothing) if self.close_up else None)
         if self.training:
             boxes = boxes + JITTER * torch.randn_like(boxes) * (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
         cell = torch.cat([boxes.new_full((1,), 1 / side) for side in (maps.shape[3], maps.shape[2])])
@@ -62,7 +65,11 @@ class LayoutPooler(Pooler):
             return torch.cat([crop(*each, grid) for each in zip(level, grown, strict=True)])
 
         around = crops(batch.maps[-1], SURROUNDINGS_MARGIN, SURROUNDINGS_GRID).flatten(1)
-        of_boxes = (self.box(crops(maps, BOX_MARGIN, BOX_GRID)) + self.surroundings(around)).relu()
+        of_boxes, label_logits = self.box(crops(maps, BOX_MARGIN, BOX_GRID)) + self.surroundings(around), None
+        if self.close_up:
+            close, label_logits = self.close_up(batch, boxes)
+            of_boxes = of_boxes + close
+        of_boxes = of_boxes.relu()
 
         geometry, subjects, objects = pair_geometry(batch), boxes[packing.subject], boxes[packing.object]
         gap = (subjects[:, :2] - objects[:, 2:]).maximum(objects[:, :2] - subjects[:, 2:]).clamp(min=0).sum(1)
@@ -83,7 +90,7 @@ class LayoutPooler(Pooler):
             )
             seen = torch.where(is_within[:, None], seen, self.unseen)
         of_pairs = self.unseen.to(seen.dtype).expand(len(geometry), -1).index_copy(0, rows, seen)
-        return Features(of_boxes, of_pairs, relatedness)
+        return Features(of_boxes, of_pairs, relatedness, label_logits)
 
     def loss(self, features: Features, targets: Targets) -> dict[str, Tensor]:
         assert features.relatedness is not None
@@ -92,7 +99,12 @@ class LayoutPooler(Pooler):
             targets.predicates[:, 1:].sum(1),
             targets.predicates.sum(1),
         )
-        return {"relatedness": binary_cross_entropy_with_logits(logits, related, is_known, reduction="sum")}
+        terms = {"relatedness": binary_cross_entropy_with_logits(logits, related, is_known, reduction="sum")}
+        if features.label_logits is not None:
+            terms["close_up"] = cross_entropy(
+                features.label_logits.float(), targets.labels, ignore_index=UNKNOWN, reduction="sum"
+            )
+        return terms
 
     def _chosen(self, relatedness: Tensor, batch: Batch) -> list[Tensor]:
         """For each image, the rows of its likeliest pairs. A lone padded image gets as many as it could need."""

@@ -164,6 +164,8 @@ class SceneGraphNet(nn.Module):
         if batch.box_scores is not None:
             confidence = batch.box_scores.log().clamp(min=3 * LOG_ZERO)
             scores = replace(scores, entities=scores.entities + confidence[:, None])
+            if self.selection.settings.relabel:
+                scores = replace(scores, entities=self.selection.without_duplicates(batch, scores.entities))
         return ranking.debias(scores, self.predicate_log_frequency, debias)
 
     def total_direct_effect(self, batch: Batch, scores: Scores) -> Scores:

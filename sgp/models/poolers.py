@@ -15,6 +15,7 @@ class Pooler(Stage):
 
     width: int  # of the features
     symmetric: ClassVar[bool] = False  # a pair and its reverse get the same features, so a cache holds only one
+    reads_pixels = False  # whether it needs `batch.images.pixels` too
 
     def forward(self, batch: Batch) -> Features:
         raise NotImplementedError

@@ -13,13 +13,15 @@ log = logging.getLogger(__name__)
 REPOSITORY = re.compile(r"(?P<prefix>hf:/)?(?P<id>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(@(?P<revision>.+))?", re.ASCII)
 
 
-def local_run(path: Path) -> Path:
-    """`path` itself; or, if it is OWNER/NAME[@REVISION] of a repository, that run's folder in the hub's cache.
-
-    Without the prefix hf://, a name whose OWNER is a folder here, or is "runs", is taken for a mistyped path.
-    """
+def repository_of(path: Path) -> re.Match[str] | None:
+    """Without the prefix hf://, a name whose OWNER is a folder here, or is "runs", is taken for a mistyped path."""
     name = REPOSITORY.fullmatch(path.as_posix())
-    if not name or (not name["prefix"] and (name["owner"] == "runs" or Path(name["owner"]).exists())):
+    return name if name and (name["prefix"] or not (name["owner"] == "runs" or Path(name["owner"]).exists())) else None
+
+
+def local_run(path: Path) -> Path:
+    """`path` itself; or, if it is OWNER/NAME[@REVISION] of a repository, that run's folder in the hub's cache."""
+    if not (name := repository_of(path)):
         return path
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError

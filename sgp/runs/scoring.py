@@ -32,7 +32,9 @@ def map_batches(
     process must run this iterator to its end, and `function` must return something that lives on the host.
     """
     is_heavy = loader.image_format is not None
-    batches = in_order(loader.box_counts, runtime.extraction_batch if is_heavy else batch_size)
+    if loader.image_format:
+        batch_size = 1 if loader.image_format.varies else runtime.extraction_batch
+    batches = in_order(loader.box_counts, batch_size)
     if images is not None:
         wanted = np.isin(np.arange(len(loader.graphs)), images)
         batches = [kept for each in batches if len(kept := each[wanted[each]])]

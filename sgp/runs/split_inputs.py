@@ -79,7 +79,9 @@ class SplitInputs:
 
     def image_loader(self) -> Loader:
         """Batches with their feature maps, or else with their pixels."""
-        maps = () if self.net.learns("pyramid") else self._maps()
+        net = self.net
+        needs_pixels = net.learns("pyramid") or self._format.varies or (net.pooler and net.pooler.reads_pixels)
+        maps = () if needs_pixels else self._maps()
         return replace(self._loader(Tables(maps)), image_format=self._format) if maps else self.pixel_loader()
 
     def detecting_loader(self) -> Loader:

@@ -4,10 +4,9 @@ import logging
 import math
 import shlex
 import signal
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import asdict, dataclass, field
 from functools import reduce
 from typing import Any
@@ -25,6 +24,7 @@ from sgp.models.network import SceneGraphNet
 from sgp.progress import tqdm
 from sgp.runs.run import Run, Which
 from sgp.runs.runtime import Runtime, out_of_memory_advice
+from sgp.signals import on_signal
 from sgp.training.cuda_graphs import GraphedStep
 from sgp.training.logger import TrainingLog
 from sgp.training.step import Step
@@ -105,12 +105,12 @@ class Trainer:
         self.log.keep(progress.log_lines)
         while self.has_more() and progress.epoch - progress.best_epoch <= self.settings.patience:
             if progress.epoch and progress.time_spent < 1:
-                with self.on_signal(self.note_signal):
+                with on_signal(self.note_signal):
                     self.train_epoch()
-            with self.on_signal(self.stop):  # at once, since the epoch's last step was saved
+            with on_signal(self.stop):  # at once, since the epoch's last step was saved
                 self.validate()
             progress.epoch, progress.images, progress.epoch_loss = progress.epoch + 1, 0, 0
-            with self.on_signal(self.note_signal):
+            with on_signal(self.note_signal):
                 self.save()
         if self.has_more():
             log.info("Stopped early: no gain in val %s for %d epochs", self.settings.monitor, self.settings.patience)
@@ -134,13 +134,14 @@ class Trainer:
     def batches(self, loader: Loader, epoch: int) -> Iterator[BatchIndices]:
         """This process's share of what is left of the epoch.
 
-        One model serves PredCls and SGCls, so each epoch gives a random half of the images their annotated labels.
+        One model serves PredCls and SGCls, so each epoch gives a random share of the images their annotated labels.
         Detected boxes always come with the detector's.
         """
         settings, detected = self.settings, loader is not self.loaders[0]
         random = np.random.default_rng([self.seed, epoch, *[1] * detected])
         order = epoch_order(loader.graphs, settings.resample, random)
-        given = random.random(len(order)) < (0.5 if Task.SGCLS in self.net.spec.tasks and not detected else 1)
+        learns_labels = Task.SGCLS in self.net.spec.tasks and not detected
+        given = random.random(len(order)) < (settings.given_labels if learns_labels else 1)
         max_boxes = 0 if self.net.relation_model is None else settings.detected_boxes if detected else MAX_BOXES
         for start in range(self.progress.images, len(order), settings.batch_size):
             images = order[start : start + settings.batch_size][self.runtime.rank :: self.runtime.processes]
@@ -277,17 +278,6 @@ class Trainer:
         if states[self.runtime.rank :] and states[0].shape == self.runtime.generator.get_state().shape:
             self.runtime.generator.set_state(states[self.runtime.rank])
         log.info("Resuming at step %d", self.progress.step)
-
-    @contextmanager
-    def on_signal(self, handle: Callable[[int], None]) -> Iterator[None]:
-        """For SIGTERM and Ctrl-C."""
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        before = {number: signal.signal(number, lambda number, _: handle(number)) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
 
     def note_signal(self, number: int) -> None:
         """The step ends first. A second Ctrl-C does not wait."""

@@ -37,6 +37,7 @@ class TrainerSettings:
     cuda_graphs: bool
     compile: bool
     minutes: PositiveFloat | None = None
+    given_labels: Annotated[float, Field(ge=0, le=1)] = 0.5
 
     @property
     def padded(self) -> bool:

@@ -46,9 +46,14 @@ def planned(keys, tmp_path):
     return new_job(compose("train", keys), keys, tmp_path / "run", Runtime.start(device="cpu"))
 
 
-def test_it_learns_boxes_labels_and_relations_from_pixels(keys, store, tmp_path):
-    lengths = ["trainer.epochs=5", "trainer.learning_rate=0.004", "trainer.backbone_learning_rate=0.002"]
-    run = sgp.train(*keys, "experiment=small", *NARROW, *lengths, run_dir=tmp_path)
+@pytest.fixture
+def run(keys, tmp_path):
+    lengths = ["trainer.epochs=8", "trainer.learning_rate=0.004", "trainer.backbone_learning_rate=0.002"]
+    shape = ["backbone.aspect=own", "backbone.size=72"]
+    return sgp.train(*keys, "experiment=small", *NARROW, *lengths, *shape, run_dir=tmp_path)
+
+
+def test_it_learns_boxes_labels_and_relations_from_pixels(run, store):
     assert [phase.trains for phase in run.record.phases] == [
         ("backbone", "pyramid", "detector", "pooler", "relation_model")
     ]
@@ -104,12 +109,16 @@ def test_a_detector_on_a_backbone_that_trains_takes_the_recipe_and_hands_it_on(k
 
 @pytest.mark.quick
 @pytest.mark.parametrize(
-    ("size", "box", "expected"), [((2000, 1000), 400, 384), ((1000, 2000), 30, 800), ((96, 48), 4, 96)]
+    ("size", "box", "expected"), [((2000, 1000), 400, 384), ((1000, 2000), 30, 864), ((96, 48), 4, 96)]
 )
 def test_the_canvas_follows_the_images_and_their_small_boxes(size, box, expected):
     graph = replace(three_boxes(np.random.default_rng(0)), boxes=np.float32([[0, 0, box, box]] * 3), size=size)
-    config = with_canvas({"backbone": {"size": "auto", "aspect": "auto"}}, Graphs.of(VOCABULARY, [graph]))
-    assert config["backbone"] == {"size": pytest.approx(expected, abs=32), "aspect": size[0] / size[1]}
+    config = {"backbone": {"size": "auto", "aspect": "auto"}, "trainer": {"batch_size": 1}}
+    chosen = with_canvas(config, Graphs.of(VOCABULARY, [graph]))["backbone"]
+    assert chosen == {"size": expected, "aspect": size[0] / size[1]}
+    mixed = Graphs.of(VOCABULARY, [graph, replace(graph, size=size[::-1])])
+    assert with_canvas(config, mixed)["backbone"]["aspect"] == "own"
+    assert with_canvas(config | {"trainer": {"batch_size": 2}}, mixed)["backbone"]["aspect"] == 1.25
 
 
 def test_the_schedule_is_completed_in_the_minutes_that_are_given_even_with_a_pause(store, monkeypatch, tmp_path):

@@ -5,17 +5,24 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from torch.nn.functional import avg_pool2d
+from PIL import Image
+from torch.nn.functional import avg_pool2d, conv2d
+from torchvision.ops import generalized_box_iou_loss
 
-from sgp.batch import Batch, Packing, TrueBoxes
+from sgp.batch import Batch, Candidates, Images, Packing, TrueBoxes
 from sgp.data.boxes import Boxes
+from sgp.data.examples import Canvas
 from sgp.data.loader import Loader
+from sgp.data.packer import pack
 from sgp.data.sampling import BatchIndices
-from sgp.graph import Graphs, Task
+from sgp.graph import UNKNOWN, Graphs, Task
 from sgp.models.base import Parts
 from sgp.models.detectors.dense_detector import DenseDetector
-from sgp.models.detectors.overlap import iou
+from sgp.models.detectors.overlap import giou_loss, iou
+from sgp.models.detectors.selection import DetectorSettings, Selection
+from sgp.models.layers.close_up import CloseUp
 from sgp.models.layers.frequency_bias import FrequencyBias
+from sgp.models.layers.winograd import Winograd
 from sgp.models.layout_pooler import LayoutPooler, crop
 from sgp.models.losses import ClassCounts
 from tests.models import made
@@ -94,3 +101,55 @@ def test_an_image_without_any_relation_does_not_teach_that_its_pairs_have_none()
     for prior, train in zip(priors, (alone, both), strict=True):
         prior.prepare(train, None)
     torch.testing.assert_close(*(prior.state_dict() for prior in priors))
+
+
+def test_a_close_up_shows_its_own_box_and_a_margin():
+    close_up, pixels = CloseUp(8, 5).eval(), torch.zeros(1, 3, 64, 128, dtype=torch.uint8)
+    pixels[..., 16:32, 80:96] = 255
+    scene = replace(made.graph(1, np.random.default_rng(0)), boxes=np.float32([[80, 16, 96, 32]]), size=(128, 64))
+    batch, seen = made.batch_of([scene], pixels, torch.float32), []
+    close_up.layers.register_forward_pre_hook(lambda _, views: seen.append(views[0]))
+    close_up(batch, batch.map_boxes)
+    assert (seen[0][0, 0] > 0).nonzero()[[0, -1]].tolist() == [[4, 4], [27, 27]]  # 32 / 1.35 pixels, in the middle
+
+
+def test_a_relabelled_box_scores_by_its_objectness_and_a_duplicate_takes_its_second_label():
+    selection = Selection(DetectorSettings(relabel=True), made.VOCABULARY, made.VOCABULARY)
+    boxes = torch.tensor([[[0, 0, 0.5, 0.5], [0, 0, 0.5, 0.45], [0, 0, 0.5, 0.4], [0.5, 0.5, 1, 1]]])
+    found = Candidates(boxes, torch.eye(5)[None, [0, 1, 0, 0]], objectness=torch.tensor([[0.9, 0.8, 0.7, 0.6]]).logit())
+    chosen = selection.boxes(Images(torch.tensor([[32.0, 32]]), torch.ones(1, 2), candidates=found))
+    assert chosen.scores == pytest.approx(np.array([0.9, 0.8, 0.6]) ** 0.75) and set(chosen.graphs.labels) == {UNKNOWN}
+    entities = torch.tensor([[0.7, 0.1, 0.2, 0, 0], [0.6, 0.1, 0.3, 0, 0], [0.6, 0.1, 0.3, 0, 0]]).log()
+    scores, labels = selection.without_duplicates(pack(chosen), entities).exp().max(1)
+    assert labels.tolist() == [0, 2, 0] and scores.tolist() == pytest.approx([0.7, 0.3, 0.6])
+
+
+@pytest.mark.parametrize(
+    ("size", "expected"),
+    [((800, 200), (256, 64)), ((90, 160), (96, 160)), ((50, 50), (128, 128)), ((9999, 1), (512, 32))],
+)
+def test_a_canvas_that_follows_its_image_keeps_its_area(size, expected):
+    images = Canvas(128, 128, keep_aspect=False, follows_image=True)(Image.new("RGB", size), size)
+    assert images.pixels.shape[:1:-1] == expected and images.extent.tolist() == [[1, 1]]
+
+
+def test_images_of_two_shapes_share_a_training_step_by_padding():
+    canvas = Canvas(64, 64, keep_aspect=False, follows_image=True)
+    images = Images.joined([canvas(Image.new("RGB", size), size) for size in ((400, 100), (100, 100))])
+    assert images.pixels.shape == (2, 3, 64, 128) and images.extent.tolist() == [[1, 0.5], [0.5, 1]]
+    assert [(each == 0).all(0).nonzero()[-1].tolist() for each in images.pixels] == [[31, 127], [63, 63]]
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (8, 12), (7, 10), (13, 5)])
+def test_winograds_convolution_and_its_gradients_are_the_plain_ones(shape):
+    torch.manual_seed(0)
+    inputs = torch.randn(2, 5, *shape, requires_grad=True), torch.randn(6, 5, 3, 3, requires_grad=True)
+    outputs, gradient = [Winograd.apply(*inputs), conv2d(*inputs, padding=1)], torch.randn(2, 6, *shape)
+    ours, plain = ([each, *torch.autograd.grad(each, inputs, gradient)] for each in outputs)
+    torch.testing.assert_close(ours, plain, atol=1e-3, rtol=0)
+
+
+def test_the_giou_loss_is_torchvisions():
+    torch.manual_seed(0)
+    first, second = torch.rand(2, 50, 2, 2).cumsum(2).flatten(2) / 2
+    torch.testing.assert_close(giou_loss(first, second), generalized_box_iou_loss(first, second), atol=1e-4, rtol=0)

@@ -9,16 +9,16 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 
 from sgp.data import hub
-from sgp.data.examples import Canvas
+from sgp.data.examples import CANVAS_STEP, Canvas
 from sgp.errors import SgpError
 from sgp.identity import identity
 from sgp.models.backbones import networks
 from sgp.settings import call, find_class
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-CANVAS_STEP = 32  # the shorter side of a canvas that is not square is a multiple of this
 
 Architecture = Literal["transformers", "timm", "owlvit", "vgg16", "tiny", "own"]
+Aspect = PositiveFloat | Literal["own"]  # the canvas's width over its height, or each image's own
 
 _measured: dict[str, list[int]] = {}  # by the identity of a pretrained network's settings
 
@@ -27,13 +27,13 @@ _measured: dict[str, list[int]] = {}  # by the identity of a pretrained network'
 class BackboneSettings:
     name: str
     architecture: Architecture
-    size: PositiveInt  # the canvas's longer side
+    size: PositiveInt  # the canvas's longer side; with aspect=own, the side of a square of its area
     width: PositiveInt  # of the last map; a wider network's neighbouring channels are averaged
     fine_tuned: bool = False  # some run has trained it, or is to
     source: str | None = None  # a hub id or a folder
     revision: str | None = None
     keep_aspect: bool = False
-    aspect: PositiveFloat = 1  # the canvas's width over its height
+    aspect: Aspect = 1
     strides: tuple[PositiveInt, ...] = ()  # of a timm network's maps; by default it gives only its last
     finer_widths: tuple[PositiveInt, ...] = ()  # of the maps before the last
     mean: tuple[float, float, float] = IMAGENET_MEAN
@@ -52,6 +52,8 @@ class BackboneSettings:
 
     @property
     def canvas(self) -> Canvas:
+        if self.aspect == "own":
+            return Canvas(self.size, self.size, keep_aspect=False, follows_image=True)
         ratio = min(self.aspect, 1 / self.aspect)
         shorter = self.size if ratio == 1 else max(round(self.size * ratio / CANVAS_STEP), 1) * CANVAS_STEP
         return Canvas(*((self.size, shorter) if self.aspect >= 1 else (shorter, self.size)), self.keep_aspect)
@@ -111,7 +113,7 @@ def resolve(
     source: str | None = None,
     revision: str | None = None,
     keep_aspect: bool = False,
-    aspect: PositiveFloat = 1,
+    aspect: Aspect = 1,
     strides: tuple[PositiveInt, ...] = (),
     _target_: str | None = None,
 ) -> BackboneSettings:

@@ -2,7 +2,10 @@
 
 import inspect
 import math
+import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +14,7 @@ from torch import Tensor, nn
 
 from sgp.data import hub
 from sgp.errors import SgpError
+from sgp.models.layers.winograd import use_winograd
 
 
 class Network(nn.Module):
@@ -49,13 +53,13 @@ class TimmNetwork(Network):
     """
 
     def __init__(self, source: str, revision: str | None, size: int, strides: Sequence[int]) -> None:
-        import timm
-
         super().__init__()
+        timm = _timm()
         name = f"local-dir:{source}" if Path(source).is_dir() else f"hf-hub:{source}@{revision}"
         is_fixed = hub.read_json(source, "config.json", revision).get("pretrained_cfg", {}).get("fixed_input_size")
         options: dict[str, Any] = {"img_size": size} if is_fixed else {}
-        model: Any = timm.create_model(name, pretrained=not strides, num_classes=0, **options)
+        with torch.device("meta") if strides else nullcontext():  # only to learn its strides
+            model: Any = timm.create_model(name, pretrained=not strides, num_classes=0, **options)
         self.has_strides = bool(strides)
         if strides:
             levels = {level["reduction"]: index for index, level in enumerate(model.feature_info)}
@@ -67,6 +71,7 @@ class TimmNetwork(Network):
             first = next((at for at, (child, _) in enumerate(children) if child == finest.replace(".", "_")), 0)
             self.fixed = tuple(layer for _, layer in children[:first])
             model.to(memory_format=torch.channels_last)  # a quarter faster on a CPU
+            use_winograd(model)
         self.model = model
 
     def forward(self, pixels: Tensor) -> Sequence[Tensor]:
@@ -107,12 +112,20 @@ def as_map(output: Tensor, pixels: Tensor) -> Tensor:
     return output[:, -(side**2) :].transpose(1, 2).unflatten(2, (side, side))
 
 
+def _timm() -> Any:
+    """timm imports W&B if it can, for its own training scripts, which doubles its time to import."""
+    hidden: Any = sys.modules.setdefault("wandb", None)  # type: ignore[arg-type]
+    try:
+        return import_module("timm")
+    finally:
+        if hidden is None:
+            del sys.modules["wandb"]
+
+
 def timm_hub_id(name: str) -> str:
     """Where the weights of a timm name such as "resnet18" are."""
-    from timm.models import get_pretrained_cfg
-
     try:
-        config = get_pretrained_cfg(name)
+        config = _timm().models.get_pretrained_cfg(name)
     except RuntimeError as error:
         raise SgpError(f"backbone.source={name}: {error}") from error
     if config is None or not config.hf_hub_id:

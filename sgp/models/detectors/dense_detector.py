@@ -17,7 +17,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy,
 from sgp.batch import Candidates, TrueBoxes
 from sgp.models.base import Parts
 from sgp.models.detectors.base import Detector
-from sgp.models.detectors.overlap import iou
+from sgp.models.detectors.overlap import giou_loss, iou
 from sgp.models.layers.convolution import conv_block
 
 OVERLAP_POWER, SCORE_POWER = 4, 0.5  # of the alignment between a cell and a true box
@@ -41,12 +41,10 @@ class DenseDetector(Detector):
     def forward(self, maps: Sequence[Tensor]) -> Candidates:
         boxes, objectness, label_logits, _ = self._cells(maps)
         log_p = (logsigmoid(objectness)[..., None] + label_logits.log_softmax(-1)).clamp(max=-1e-6)
-        return Candidates(boxes, log_p - (1 - log_p.exp()).log())
+        return Candidates(boxes, log_p - (1 - log_p.exp()).log(), objectness=objectness)
 
     def loss(self, maps: Sequence[Tensor], truth: TrueBoxes) -> dict[str, Tensor]:
         """A chosen cell's objectness learns the IoU of its box, so that the best box of an object scores highest."""
-        from torchvision.ops import generalized_box_iou_loss  # slow to import
-
         boxes, objectness, label_logits, cells = self._cells(maps)
         terms = dict.fromkeys(("objects", "classes", "giou"), 0 * objectness.sum())
         for image, rows in enumerate(
@@ -58,7 +56,7 @@ class DenseDetector(Detector):
             focus = (objectness[image].sigmoid() - target).square()  # the quality focal loss of Li et al. (2020)
             labels = true_labels[:, None].expand_as(chosen)
             of_labels = cross_entropy(label_logits[image][chosen].transpose(1, 2), labels, reduction="none")
-            of_boxes = generalized_box_iou_loss(*torch.broadcast_tensors(boxes[image][chosen], true_boxes[:, None]))
+            of_boxes = giou_loss(boxes[image][chosen], true_boxes[:, None])
             terms["objects"] = terms["objects"] + OBJECT_WEIGHT * (focus * of_objects).sum() / self.matches**0.5
             terms["classes"] = terms["classes"] + LABEL_WEIGHT * (weight * of_labels).sum()
             terms["giou"] = terms["giou"] + BOX_WEIGHT * (weight * of_boxes).sum()

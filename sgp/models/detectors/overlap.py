@@ -11,6 +11,13 @@ def iou(first: Tensor, second: Tensor) -> Tensor:
     return intersection / union
 
 
+def giou_loss(first: Tensor, second: Tensor) -> Tensor:
+    """1 - GIoU (Rezatofighi et al., 2019). torchvision's indexes by a mask, which makes the host wait for a GPU."""
+    intersection, union = _intersection_and_union(first, second)
+    hull = _area(first[..., :2].minimum(second[..., :2]), first[..., 2:].maximum(second[..., 2:])) + TINY
+    return 1 - intersection / union + (hull - union) / hull
+
+
 def containment(first: Tensor, second: Tensor) -> Tensor:
     """The share of the smaller box that lies inside the other."""
     smaller = _area(first[..., :2], first[..., 2:]).minimum(_area(second[..., :2], second[..., 2:]))

@@ -8,12 +8,13 @@ import torch
 from pydantic import ConfigDict, Field, with_config
 from torch import Tensor
 
-from sgp.batch import Images
+from sgp.batch import LOG_ZERO, Batch, Images
 from sgp.data.boxes import Boxes
 from sgp.data.examples import WHOLE_SIDE
 from sgp.errors import SgpError
 from sgp.graph import MAX_BOXES, UNKNOWN, Ints, SceneGraph, Vocabulary
-from sgp.models.detectors.overlap import containment
+from sgp.models.detectors.overlap import containment, iou
+from sgp.models.layers.scatter import sum_by
 from sgp.settings import Fraction
 
 # A box's score is its label's probability to this power. A triple multiplies two of them, and would otherwise be
@@ -62,27 +63,39 @@ class Selection:
     def boxes(self, images: Images) -> Boxes:
         """On the host, for images that have their candidates."""
         graphs, nothing = [], np.empty((0, 3), np.int64)
-        for of_image in zip(*(each.cpu() for each in best_labels(images)), strict=True):
-            boxes, labels, scores = (each.numpy() for each in self.select(*of_image))
-            graphs.append(SceneGraph(self.vocabulary, boxes, labels, nothing, scores, size=of_image[-1].int().tolist()))
+        for image, size in enumerate(images.sizes.int().tolist()):
+            boxes, labels, scores = (each.numpy() for each in self.select(images, image))
+            graphs.append(SceneGraph(self.vocabulary, boxes, labels, nothing, scores, size=size))
         return Boxes.of(self.vocabulary, graphs)
 
-    def select(self, boxes: Tensor, classes: Tensor, probabilities: Tensor, size: Tensor) -> tuple[Tensor, ...]:
-        """Boxes [N, 4], labels [N] and scores [N], from one image's rows of `best_labels`."""
-        labels, settings = self.label_of_class[classes], self.settings
-        scores = probabilities**SCORE_POWER * (labels != UNKNOWN)
-        # If the model labels the boxes anew, two labels for one object would become two equal boxes.
-        per_label = not settings.relabel
-        rows, boxes = select_boxes(boxes, scores, labels, size, settings.threshold or 0, settings, per_label=per_label)
-        return boxes, labels[rows] if per_label else torch.full_like(rows, UNKNOWN), scores[rows]
+    def select(self, images: Images, image: int) -> tuple[Tensor, ...]:
+        """On the host, the boxes [N, 4] in pixels, labels [N] and scores [N] of one of the images.
 
+        If the model labels the boxes anew, a box's score should not count the doubt in its label twice, so it is its
+        objectness. Where a detector has none, a box suppresses those of any label, so that each object has one.
+        """
+        found, settings, size = images.candidates, self.settings, images.sizes[image]
+        assert found is not None
+        logits, classes = found.logits[image].float().max(-1)
+        objectness = found.objectness if settings.relabel else None
+        logits = logits if objectness is None else objectness[image]
+        boxes = found.boxes[image].float() * (size / images.extent[image]).repeat(2)
+        boxes, labels, scores = boxes.cpu(), self.label_of_class[classes.cpu()], logits.sigmoid().cpu() ** SCORE_POWER
+        scores, per_label = scores * (labels != UNKNOWN), objectness is not None or not settings.relabel
+        rows, boxes = select_boxes(
+            boxes, scores, labels, size.cpu(), settings.threshold or 0, settings, per_label=per_label
+        )
+        return boxes, torch.full_like(rows, UNKNOWN) if settings.relabel else labels[rows], scores[rows]
 
-def best_labels(images: Images) -> tuple[Tensor, ...]:
-    """Each candidate's box in pixels [G, K, 4], best class [G, K] and its probability [G, K]; and the sizes [G, 2]."""
-    assert images.candidates is not None
-    logits, classes = images.candidates.logits.float().max(-1)
-    boxes = images.candidates.boxes.float() * (images.sizes / images.extent).repeat(1, 2)[:, None]
-    return boxes, classes, logits.sigmoid(), images.sizes
+    def without_duplicates(self, batch: Batch, entities: Tensor) -> Tensor:
+        """Log-scores [N, C] of relabelled boxes, where none can take the label of a better box on the same object."""
+        own, other = batch.packing.subject, batch.packing.object
+        best, labels = entities.max(1)
+        is_duplicate = (iou(batch.boxes[own], batch.boxes[other]) > (self.settings.overlap or 1)) & (
+            best[other] > best[own]
+        )
+        taken = is_duplicate[:, None] & (labels[other, None] == torch.arange(entities.shape[1], device=own.device))
+        return entities + LOG_ZERO * (sum_by(taken, own, len(entities)) > 0)
 
 
 def select_boxes(

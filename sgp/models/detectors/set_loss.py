@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sgp.batch import Candidates, TrueBoxes
+from sgp.models.detectors.overlap import giou_loss
 
 CLASS_WEIGHT, L1_WEIGHT, GIOU_WEIGHT = 2, 5, 2
 
@@ -21,10 +22,7 @@ def class_losses(logits: Tensor, present: Tensor) -> Tensor:
 
 def box_losses(boxes: Tensor, true_boxes: Tensor) -> tuple[Tensor, Tensor]:
     """The weighted L1 and GIoU losses of boxes [..., 4] that broadcast."""
-    from torchvision.ops import generalized_box_iou_loss
-
-    boxes, true_boxes = torch.broadcast_tensors(boxes, true_boxes)
-    return L1_WEIGHT * (boxes - true_boxes).abs().sum(-1), GIOU_WEIGHT * generalized_box_iou_loss(boxes, true_boxes)
+    return L1_WEIGHT * (boxes - true_boxes).abs().sum(-1), GIOU_WEIGHT * giou_loss(boxes, true_boxes)
 
 
 def hungarian_matching(candidates: Candidates, truth: TrueBoxes, repeats: int) -> tuple[Tensor, Tensor]:

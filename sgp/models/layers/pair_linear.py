@@ -1,6 +1,5 @@
 """The first layer of any network over pairs."""
 
-import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
@@ -22,5 +21,7 @@ class PairLinear(nn.Module):
         With a `basis`, the edge features are `z_ij @ basis`, and that wide product is never formed.
         """
         weight = self.edge.weight if basis is None else linear(self.edge.weight, basis)
-        nodes = self.subject(z_i).index_select(0, graph.subject) + self.object(z_j).index_select(0, graph.object)
-        return torch.addmm(nodes, z_ij, weight.T)
+        total = linear(z_ij, weight)
+        return total.add_(self.subject(z_i).index_select(0, graph.subject)).add_(
+            self.object(z_j).index_select(0, graph.object)
+        )

@@ -7,7 +7,7 @@ from torch import Tensor
 def sum_by(terms: Tensor, group: Tensor, num_groups: int) -> Tensor:
     """Add up the rows of `terms` that share a `group`, in at least single precision. An empty group gives zeros."""
     terms = terms.to(torch.promote_types(terms.dtype, torch.float32))
-    return terms.new_zeros(num_groups, *terms.shape[1:]).index_add(0, group, terms)
+    return terms.new_zeros(num_groups, *terms.shape[1:]).index_add_(0, group, terms)
 
 
 def weighted_sum(
@@ -20,7 +20,7 @@ def weighted_sum(
     highest = scores.new_zeros(num_groups, scores.shape[1]).scatter_reduce(
         0, group[:, None].expand_as(scores), scores.detach(), "amax", include_self=False
     )
-    weights = (scores - highest.index_select(0, group)).exp()
+    weights = (scores - highest.index_select(0, group)).exp_()
     total = sum_by(weights, group, num_groups).clamp(min=0.5)  # at least 1 unless the group is empty
     mean_weights = (weights / total.index_select(0, group)).mean(1) if keep_weights else None
     return sum_by(weights * terms, group, num_groups) / total, mean_weights
