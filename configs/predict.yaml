@@ -5,7 +5,7 @@ defaults:
   - _self_
 
 checkpoint: null  # a run directory, or a Hugging Face repository as OWNER/NAME; by default the newest finished run
-images: null  # an image, a video, or a folder with its subfolders
+images: null  # an image, a video, a folder with its subfolders, a camera's number, or a stream's URL
 boxes: null  # the graph format, COCO, YOLO text or a Label Studio export; by default the detector finds boxes
 image_size: null  # [WIDTH,HEIGHT] in place of images=, for a run with backbone=none that is given boxes=
 labels: null  # your own, such as [worker,forklift], for a run with backbone=none
@@ -13,10 +13,12 @@ predicates: null  # your own, such as [wearing,driving]; each must be near one o
 run_dir: null  # for the output; by default a new folder in runs/
 resume: false  # go on in a run_dir that has graphs already, with the inputs that are new or changed
 min_score: null  # weaker relations are left out; by default the final graph has the run's threshold, and graphs.jsonl none
-frame_step: 30  # a video gets a graph for every Nth frame
+frame_step: null  # a video gets a graph for every Nth frame: by default 30, and 1 if it is live or tracked
+track: false  # give each object of a video an id, smooth its graphs over time, and write events.csv
+stall_seconds: 10  # a camera or a stream that sends nothing for this long has failed
 debias: 0  # from 0 to 1: favours rare predicates, by dividing each one's probability by its frequency to this power
 tde: false  # rank predicates by their total direct effect (Tang et al., 2020); debias usually does better
-drawings: jpg  # jpg, png, svg, pdf or none
+drawings: null  # jpg, png, svg, pdf or none; by default jpg, and none for a camera or a stream
 top: 60  # the most relations in a drawing and in the gallery
 format: []  # the final graphs as csv, dot, graphml or coco too
 masks: none  # a mask for each box: mrf (quick and rough), sam (Segment Anything), or none
@@ -43,6 +45,7 @@ hydra:
         labels=[a,b]    your own words, with no training; also predicates=[a,b]
         format=[csv]    the final graphs in other formats too: csv, dot, graphml, coco
         frame_step=30   in a video, take every Nth frame
+        track=true      lasting ids and events.csv, for a video, a camera (images=0) or a URL; also stall_seconds
         drawings=none   much faster for many images; or jpg, png, svg, pdf
         masks=mrf       give each box a mask; masks=sam is better and slower
         resume=true     go on in a run_dir, with the inputs that are new or changed

@@ -13,6 +13,7 @@ from sgp.api.config import Config, compose, merged, overrides_of
 from sgp.api.predict import WrittenGraphs, predict
 from sgp.api.preprocess import preprocess
 from sgp.api.train import train
+from sgp.apps.predict.live import is_live
 from sgp.data.download import Remote, fetch
 from sgp.errors import SgpError
 from sgp.runs.run import RECORD, Run
@@ -27,7 +28,8 @@ VRD_BYTES = 5_600_000
 def photos(config: Config) -> WrittenGraphs | None:
     if config["checkpoint"] is not None:
         raise SgpError("sgp photos trains its own model; use sgp predict with checkpoint=")
-    if not config["images"] or not typed(UserPath, config["images"], "images").exists():
+    images = config["images"]
+    if not (images and (is_live(str(images)) or typed(UserPath, images, "images").exists())):
         raise SgpError(f"images={config['images'] or ''}: name a photograph, or a folder of them")
     run = _relation_model(config, typed(UserPath, config["model_dir"], "model_dir").expanduser())
     return predict({key: value for key, value in config.items() if key not in OWN_KEYS} | {"checkpoint": str(run)})

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import scipy  # it imports each part on first use
 from numpy.typing import NDArray
-from scipy.optimize import minimize
 from scipy.special import expit
 
 from sgp.evaluation.final_graph import Calibration, Platt, logits, overlapping_boxes
@@ -93,7 +93,9 @@ def _platt(
         return away @ away / 2 - np.log(np.where(right, chance, 1 - chance)).sum(), gradient + away / spread
 
     bounds = [(MIN_SLOPE, None), *[(None, None)] * (len(names) + 1)]
-    slope, bias, *offsets = minimize(loss, mean, jac=True, method="L-BFGS-B", bounds=bounds).x.round(3).tolist()
+    slope, bias, *offsets = (
+        scipy.optimize.minimize(loss, mean, jac=True, method="L-BFGS-B", bounds=bounds).x.round(3).tolist()
+    )
     return Platt(slope, bias, {name: offset for name, offset in zip(names, offsets, strict=True) if offset})
 
 

@@ -14,8 +14,8 @@ from pydantic import FiniteFloat
 from scipy.special import expit, logit
 
 from sgp.evaluation.matching import iou
-from sgp.evaluation.ranking import Ranking
-from sgp.graph import Floats, Ints, Vocabulary, expand, starts
+from sgp.evaluation.ranking import Ranking, rank_graphs
+from sgp.graph import Floats, Ints, SceneGraph, Vocabulary, expand, starts
 
 BOXES_AT_ONCE = 4096  # each is compared with up to 500 others
 NEAR_ZERO = 1e-7  # single precision tells no nearer probability from 1
@@ -93,6 +93,14 @@ def final_graphs(ranking: Ranking, calibration: Calibration, vocabulary: Vocabul
         best=ranking.best[entries] | calibration.one_per_pair,
     )
     return FinalGraphs(final, np.flatnonzero(is_node), entries, duplicates)
+
+
+def final_graph(graph: SceneGraph, calibration: Calibration) -> SceneGraph:
+    """Of one predicted graph. Each node keeps its mask and its fields."""
+    final = final_graphs(rank_graphs([graph]), calibration, graph.vocabulary)
+    masks, fields = (each and [each[row] for row in final.box_rows] for each in (graph.segmentations, graph.fields))
+    kept = final.ranking.graph(0, graph.vocabulary)
+    return replace(kept, size=graph.size, segmentations=masks, fields=fields, is_final=True)
 
 
 def logits(scores: Floats) -> Floats:

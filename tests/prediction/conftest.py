@@ -1,8 +1,12 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import torch
 from PIL import Image
 
 import sgp as package
+from sgp.apps.predict.pipeline import Pipeline
 from sgp.data.store import Store
 from tests.commands import SMALL, sgp
 
@@ -87,3 +91,13 @@ def predict(gpi_run, detector, images, out):
         return sgp("predict", *(f"{key}={value}" for key, value in keys.items()), check=check)
 
     return run
+
+
+@pytest.fixture
+def sure(predict, truth, monkeypatch):
+    """`predict` with a network that is sure of one graph, whatever the image."""
+    scores = {"label_scores": np.ones(len(truth.boxes)), "relation_scores": np.ones(len(truth.relations))}
+    monkeypatch.setattr(
+        Pipeline, "__call__", lambda _, samples, *args, **keys: [replace(truth, **scores)] * len(samples)
+    )
+    return predict

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import networkx
-
 from sgp.apps.predict.inputs import Origin
 from sgp.files import atomic, write_csv, write_text
 from sgp.graph import SceneGraph, Vocabulary
@@ -46,6 +44,8 @@ def write_tables(nodes_path: Path, edges_path: Path, read: Read) -> None:
 
 
 def write_graphml(path: Path, graph: SceneGraph) -> None:
+    import networkx  # slow to import
+
     network = graph.to_networkx()
     for attributes in (*network.nodes.values(), *network.edges.values()):
         printable = {_printable(name): _printable(value) for name, value in attributes.items()}

@@ -11,6 +11,7 @@ from typing import Literal
 import msgspec
 from PIL.Image import Image
 
+from sgp.apps.predict.live import Live
 from sgp.apps.predict.video import Frame, is_video, read_frames
 from sgp.data.external.box_files import BoxFile
 from sgp.data.images import is_image_file, load_image
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 OUTPUT = ("prediction.json", "final.jsonl", "graphs.jsonl", "drawings", "index.html")
 CONFIG, FINAL, GRAPHS, DRAWINGS, PAGE = OUTPUT
+EVENTS = "events.csv"
 Format = Literal["csv", "dot", "graphml", "coco"]
 EXPORTS = {"csv": ("nodes.csv", "edges.csv"), "dot": ("dot",), "graphml": ("graphml",), "coco": ("coco.json",)}
 
@@ -41,7 +43,7 @@ class Origin(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Input:
-    """A file, or one frame of it."""
+    """A file, a camera or a stream; or one frame of it."""
 
     file: str  # its name in the output: relative to the folder, with forward slashes
     image_id: str
@@ -49,6 +51,7 @@ class Input:
     given: SceneGraph | None = None  # None: the detector finds the boxes
     frame: Frame | None = None
     problem: str | None = None  # why it cannot be read, if that is known before decoding
+    live: Live | None = None
 
     @property
     def key(self) -> Key:
@@ -95,11 +98,12 @@ def find_inputs(
 def with_frames(inputs: Iterable[Input], step: int, finished: Container[Key]) -> Iterator[Input]:
     """The inputs that are not finished, with each video replaced by its frames."""
     for each in inputs:
-        if not each.video:
+        frames = each.live.frames(step) if each.live else each.video and read_frames(each.video, step)
+        if not frames:
             yield from [each] * (each.key not in finished)
             continue
         try:
-            for frame in read_frames(each.video, step):
+            for frame in frames:
                 if (each.file, frame.number) not in finished:
                     yield replace(each, image_id=f"{each.image_id}@{frame.number}", frame=frame)
         except SgpError as error:
@@ -140,7 +144,7 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
         return
     try:
         paths = sorted(folder.iterdir())
-        output = sum(EXPORTS.values(), OUTPUT) if (folder / CONFIG).is_file() else ()
+        output = sum(EXPORTS.values(), (*OUTPUT, EVENTS)) if (folder / CONFIG).is_file() else ()
     except OSError:
         yield folder
         return

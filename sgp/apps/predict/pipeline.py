@@ -20,8 +20,8 @@ from sgp.data.loader import prefetch
 from sgp.data.packer import pack, without_boxes
 from sgp.data.sampling import in_order
 from sgp.errors import SgpError
-from sgp.evaluation.final_graph import final_graphs
-from sgp.evaluation.ranking import rank, rank_graphs
+from sgp.evaluation.final_graph import Calibration, final_graph
+from sgp.evaluation.ranking import rank
 from sgp.graph import UNKNOWN, SceneGraph, Task
 from sgp.identity import identity
 from sgp.models.detectors.selection import DetectorSettings
@@ -96,8 +96,9 @@ class Pipeline:
         batch_size: int | None = None,
         *,
         tde: bool = False,
+        ahead: bool = True,
     ) -> Iterator[tuple[A, SceneGraph | SgpError]]:
-        """Each item with its graph, or with the reason that `prepare` refused it. Threads prepare the next batch."""
+        """Each item with its graph, or with the reason that `prepare` refused it. Threads prepare a batch `ahead`."""
 
         def attempt(item: A) -> tuple[A, Sample | SgpError]:
             try:
@@ -106,7 +107,7 @@ class Pipeline:
                 return item, SgpError(str(error))  # without the traceback, which holds the half-read image
 
         batch_size = batch_size or self.runtime.extraction_batch
-        prepared = prefetch(attempt, items, min(self.runtime.workers, batch_size), ahead=batch_size)
+        prepared = prefetch(attempt, items, min(self.runtime.workers, batch_size) * ahead, ahead=batch_size)
         while batch := list(islice(prepared, batch_size)):
             samples = [sample for _, sample in batch if isinstance(sample, Sample)]
             graphs = iter(self(samples, debias, tde=tde) if samples else ())
@@ -123,7 +124,8 @@ class Pipeline:
             self._check_units(graph)
         counts = [len(graph.boxes) for graph in given] or [self.net.selection.settings.max_boxes or 0] * len(samples)
         graphs = []
-        for group in in_order(np.array(counts), len(samples)):  # several only if there are very many pairs
+        at_once = 1 if self.net.image_format(for_boxes=not given).varies else len(samples)
+        for group in in_order(np.array(counts), at_once):  # also several if there are very many pairs
             parts = [images for index in group if (images := samples[index].images)]
             images = Images.joined(parts) if parts else None
             if given:
@@ -142,12 +144,11 @@ class Pipeline:
         self, graph: SceneGraph, given: SceneGraph | None, min_score: float | None, *, debiased: bool
     ) -> SceneGraph:
         """The final graph of one that was predicted on the `given` boxes, or on the detector's."""
+        return final_graph(graph, self.calibration(given, min_score, debiased=debiased))
+
+    def calibration(self, given: SceneGraph | None, min_score: float | None, *, debiased: bool) -> Calibration:
         task = Task.SGDET if given is None else Task.SGCLS if UNKNOWN in given.labels else Task.PREDCLS
-        calibration = self._calibration(task, debiased).with_min_score(min_score)
-        final = final_graphs(rank_graphs([graph]), calibration, graph.vocabulary)
-        masks, fields = (each and [each[row] for row in final.box_rows] for each in (graph.segmentations, graph.fields))
-        kept = final.ranking.graph(0, graph.vocabulary)
-        return replace(kept, size=graph.size, segmentations=masks, fields=fields, is_final=True)
+        return self._calibration(task, debiased).with_min_score(min_score)
 
     def _check_units(self, given: SceneGraph) -> None:
         """Boxes that are fractions of the sides, or belong to another size or rotation, give a senseless graph."""

@@ -1,11 +1,11 @@
 """Every Nth frame of a video file, as a player shows it. PyAV decodes it, and is an optional extra."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import ImageOps
@@ -15,7 +15,7 @@ from sgp.data.images import check_size
 from sgp.errors import SgpError
 
 if TYPE_CHECKING:
-    from av import VideoFrame, VideoStream
+    from av import Packet, VideoFrame, VideoStream
     from av.container import InputContainer
 
 log = logging.getLogger(__name__)
@@ -41,23 +41,34 @@ def is_video(path: Path) -> bool:
 def read_frames(path: Path, step: int) -> Iterator[Frame]:
     """Frames 0, step, 2 x step and so on, one at a time. A time is the file's own, so the frame rate may vary."""
     with _opened(path) as (container, stream):
-        from av.video.reformatter import VideoReformatter
-
-        converter, start, mirrored = VideoReformatter(), None, False  # shared, since its tables for HDR are costly
-        for number, frame in _decoded(container, stream, path):
+        start, to_image = None, converter(stream, str(path))
+        for number, frame in decoded(container.demux(stream), stream, str(path)):
             time = number / float(stream.guessed_rate or 1) if frame.time is None else frame.time
-            if start is None:
-                start, mirrored = time, _is_mirrored(frame)
-            if number % step:
-                continue
-            width = max(round(frame.width * (stream.sample_aspect_ratio or 1)), 1)
-            check_size((width, frame.height), str(path))
-            colours = BT709 if frame.color_trc in (PQ, HLG) else None
-            rgb = converter.reformat(frame, width, format="rgb24", dst_color_trc=colours, dst_color_primaries=colours)
-            image = ImageOps.flip(rgb.to_image()) if mirrored else rgb.to_image()
-            yield Frame(number, round(time - start, 3), image.rotate(frame.rotation, expand=True))
+            start = time if start is None else start
+            if number % step == 0:
+                yield Frame(number, round(time - start, 3), to_image(frame))
         if start is None:
             raise SgpError(f"{path} cannot be read as a video: it has no frames")
+
+
+def converter(stream: "VideoStream", name: str) -> Callable[["VideoFrame"], Image]:
+    """From each frame of a stream to its RGB image. It still works once the stream is closed."""
+    from av.video.reformatter import VideoReformatter
+
+    reformatter, pixel_aspect = VideoReformatter(), stream.sample_aspect_ratio or 1  # its tables for HDR are costly
+    mirrored: bool | None = None
+
+    def to_image(frame: "VideoFrame") -> Image:
+        nonlocal mirrored
+        width = max(round(frame.width * pixel_aspect), 1)
+        check_size((width, frame.height), name)
+        colours = BT709 if frame.color_trc in (PQ, HLG) else None
+        rgb = reformatter.reformat(frame, width, format="rgb24", dst_color_trc=colours, dst_color_primaries=colours)
+        mirrored = _is_mirrored(frame) if mirrored is None else mirrored  # the first frame says
+        image = ImageOps.flip(rgb.to_image()) if mirrored else rgb.to_image()
+        return image.rotate(frame.rotation, expand=True)
+
+    return to_image
 
 
 def measure(path: Path) -> tuple[float, int]:
@@ -67,14 +78,14 @@ def measure(path: Path) -> tuple[float, int]:
         return frames, stream.width * stream.height
 
 
-def _decoded(container: "InputContainer", stream: "VideoStream", path: Path) -> Iterator[tuple[int, "VideoFrame"]]:
+def decoded(packets: Iterable["Packet"], stream: "VideoStream", name: str) -> Iterator[tuple[int, "VideoFrame"]]:
     """Each frame with its number. A damaged packet may take several frames with it, and the numbers pass over them."""
     from av import FFmpegError
 
     stream.thread_type = "AUTO"
     number, good, lost, damaged = -1, 0, 0, 0
     awaited: list[int] = []  # the timestamps of the packets whose frames are not yet due
-    for packet in container.demux(stream):
+    for packet in packets:
         awaited += [packet.pts] if packet.pts is not None and not packet.is_discard else []
         try:
             frames = packet.decode()
@@ -88,7 +99,7 @@ def _decoded(container: "InputContainer", stream: "VideoStream", path: Path) -> 
             yield number, frame
     if damaged:
         lost = max(lost + len(awaited), damaged)
-        log.warning("%s is damaged: %d of its %d frames could not be decoded", path, lost, good + lost)
+        log.warning("%s is damaged: %d of its %d frames could not be decoded", name, lost, good + lost)
 
 
 def _is_mirrored(frame: "VideoFrame") -> bool:
@@ -97,17 +108,24 @@ def _is_mirrored(frame: "VideoFrame") -> bool:
     return matrix is not None and np.linalg.det(np.frombuffer(bytes(matrix), np.int32).reshape(3, 3)[:2, :2]) < 0
 
 
+def _opened(path: Path) -> AbstractContextManager[tuple["InputContainer", "VideoStream"]]:
+    """By an absolute path, so that FFmpeg takes no file name for an address."""
+    return opened(str(path.absolute()), str(path))
+
+
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
+def opened(address: str, name: str, **options: Any) -> Iterator[tuple["InputContainer", "VideoStream"]]:
+    """Messages have only the `name`, since an address may hold a password."""
     try:
         import av
     except ImportError as error:
-        raise SgpError(f"{path} is a video, which needs PyAV: pip install 'av>=18.1.1'") from error
+        raise SgpError(f"{name} is a video, which needs PyAV: pip install 'av>=18.1.1'") from error
     try:
-        # An absolute path, so that FFmpeg takes no file name for an address.
-        with av.open(str(path.absolute()), metadata_errors="replace") as container:
+        with av.open(address, "r", metadata_errors="replace", **options) as container:
             if not container.streams.video or not container.streams.video[0].codec_context:
-                raise SgpError(f"{path} cannot be read as a video: it has no video stream that FFmpeg decodes")
+                raise SgpError(f"{name} cannot be read as a video: it has no video stream that FFmpeg decodes")
             yield container, container.streams.video[0]
+    except av.error.ExitError:  # the timeout
+        raise SgpError(f"{name} has stalled: it sent nothing for {options['timeout']:g} seconds") from None
     except av.FFmpegError as error:
-        raise SgpError(f"{path} cannot be read as a video: {error.strerror}") from error
+        raise SgpError(f"{name} cannot be read as a video: {error.strerror}") from None

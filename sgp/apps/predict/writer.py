@@ -3,9 +3,10 @@
 import json
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -15,13 +16,27 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from sgp.apps.predict import exports
 from sgp.apps.predict.drawings import KEPT_SIDE, Drawing
-from sgp.apps.predict.inputs import CONFIG, DRAWINGS, EXPORTS, FINAL, GRAPHS, OUTPUT, PAGE, Format, Input, Key, Origin
+from sgp.apps.predict.inputs import (
+    CONFIG,
+    DRAWINGS,
+    EVENTS,
+    EXPORTS,
+    FINAL,
+    GRAPHS,
+    OUTPUT,
+    PAGE,
+    Format,
+    Input,
+    Key,
+    Origin,
+)
 from sgp.apps.predict.pipeline import above
+from sgp.apps.predict.tracking import Event
 from sgp.checksums import checksums
 from sgp.data.graph_file import line_error
 from sgp.data.images import image_size
 from sgp.errors import SgpError
-from sgp.files import atomic, read_json, write_json, write_text
+from sgp.files import atomic, read_json, write_json, write_rows, write_text
 from sgp.graph import SceneGraph, Vocabulary
 from sgp.identity import identity
 from sgp.output_folder import OutputFolder
@@ -60,6 +75,11 @@ class PredictConfig:
     masks: str = "none"
     calibration: str = ""  # its identity
     format: tuple[Format, ...] = ()  # the one setting that a resumed job may add to
+    track: bool = False
+
+    @property
+    def is_debiased(self) -> bool:
+        return bool(self.debias or self.tde)
 
 
 @dataclass(frozen=True)
@@ -87,7 +107,7 @@ class PredictionWriter:
 
         def written(_: Path) -> list[str]:
             earlier = self._earlier_config()
-            names = _output(earlier["format"]) if earlier else []
+            names = _output(earlier["format"], earlier["track"]) if earlier else []
             return [name for name in names if name != FINAL or earlier["calibration"]]
 
         return OutputFolder(self.path, ".prediction-files.json", written)
@@ -99,7 +119,7 @@ class PredictionWriter:
 
     @property
     def output(self) -> list[str]:
-        return _output(self.formats)
+        return _output(self.formats, self.config.track)
 
     @property
     def contents(self) -> list[str]:
@@ -144,7 +164,7 @@ class PredictionWriter:
         file = None if source.frame else source.path
         return Drawing(graph, file, self.path / name, self.config.top)
 
-    def write(self, results: Iterable[Lines | Failure], expected: int) -> tuple[int, dict[str, str]]:
+    def write(self, results: Iterable[Lines | Failure], expected: int | None) -> tuple[int, dict[str, str]]:
         """Append each line as it comes. Gives their number, and the cause for each file that failed.
 
         The gallery is written however the work ends.
@@ -171,6 +191,13 @@ class PredictionWriter:
             self._write_gallery(failed)
         return count, failed
 
+    @contextmanager
+    def events(self) -> Iterator[Callable[[Iterable[Event]], None]]:
+        """A function that adds rows to events.csv at once, for a program that follows it."""
+        with (self.path / EVENTS).open("w", encoding="utf-8", newline="", buffering=1) as file:
+            write_rows(file, [Event._fields])
+            yield partial(write_rows, file)
+
     def export(self, inputs: Sequence[Input]) -> None:
         """Write the final graphs in the other formats."""
         for kind in self.formats:
@@ -185,7 +212,7 @@ class PredictionWriter:
 
     def still_images(self, inputs: Sequence[Input]) -> Iterator[SceneGraph]:
         """The final graphs with their images' sizes, for tools that need a file for each, which a frame lacks."""
-        stills = {each.file: each for each in inputs if not each.video}
+        stills = {each.file: each for each in inputs if not (each.video or each.live)}
         if len(stills) < len(inputs):
             log.warning("Videos are left out of COCO files and Label Studio's tasks", extra={"once": True})
         for _, graph in self._finals():
@@ -252,8 +279,8 @@ class PredictionWriter:
         }
 
 
-def _output(formats: Iterable[Format]) -> list[str]:
-    return [*OUTPUT, *(name for kind in formats for name in EXPORTS[kind])]
+def _output(formats: Iterable[Format], track: bool) -> list[str]:
+    return [*OUTPUT, *[EVENTS] * track, *(name for kind in formats for name in EXPORTS[kind])]
 
 
 def _line(source: Input, graph: SceneGraph) -> str:
