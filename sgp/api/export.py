@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sgp.api.config import Config
-from sgp.api.shared import import_modules
+from sgp.api.shared import import_modules, store_of
 from sgp.apps.export.exporter import Exporter
 from sgp.errors import SgpError
 from sgp.files import writing
 from sgp.models.detectors.selection import DetectorSettings
 from sgp.output_folder import ADVICE, OutputFolder
 from sgp.runs.run import Run, new_run_path
+from sgp.runs.split_inputs import check_vocabulary
 from sgp.settings import Debias, UserPath, typed
 
 MODEL = "model.onnx"
@@ -22,6 +23,7 @@ class Settings:
     run_dir: UserPath | None
     debias: Debias
     tde: bool
+    int8: bool
     detector: DetectorSettings
 
 
@@ -35,8 +37,12 @@ def export(config: Config) -> Path:
     folder.check([MODEL])
     backbone = typed(UserPath | None, config["backbone"]["source"], "backbone.source")
     run = Run.open(settings.checkpoint).with_backbone(backbone)
+    if store := store_of(run, config["data"]) if settings.int8 else None:
+        check_vocabulary(run.vocabulary, store)
+        for split in ("train", "val"):
+            store.image_paths(split)
     exporter = Exporter(run, settings.detector, settings.debias, settings.tde)
     with folder.claim([MODEL]), folder.scratch() as scratch, writing(folder.path, ADVICE):
-        exporter.write(Path(scratch, MODEL))
+        exporter.write(Path(scratch, MODEL), store)
         folder.publish(Path(scratch))
     return folder.path / MODEL

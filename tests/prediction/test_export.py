@@ -2,38 +2,58 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 from unittest import mock
 
 import numpy as np
-import onnxruntime
+import onnx
+import pytest
 
 import sgp as package
-from benchmarks.prediction import onnx_graph, same_triples
+from sgp.apps.export.exporter import Exporter
+from sgp.apps.export.onnx_session import OnnxSession
 from sgp.data.images import load_image
 from sgp.models.relations.baseline import Baseline
 from sgp.runs.run import Run
 from tests.commands import ROOT, sgp
+
+TIE = 0.005  # scores closer than this share are tied: features are rounded to half precision, which has 0.001
+
+
+def same_triples(first, second):
+    """Whether `second` has each of the best triples of `first`, on the same boxes, and with a tied score."""
+
+    def same(a, b):
+        return (
+            (a.subject, a.predicate, a.object) == (b.subject, b.predicate, b.object)
+            and abs(a.score - b.score) <= TIE * b.score
+            and np.allclose(first.boxes[list(a[:2])], second.boxes[list(b[:2])], atol=0.5)
+        )
+
+    ours, theirs = first.relationships(top=20), second.relationships()
+    return len(ours) == len(theirs[:20]) and all(any(same(a, b) for b in theirs) for a in ours)
 
 
 def test_onnxruntime_gives_pytorchs_graphs_for_any_number_of_boxes(sgdet_run, store, out):
     images = [load_image(path, upright=True).resize((200, 120)) for path in store.image_paths("test")]
     best = [graph.label_scores.max() for graph in package.load(sgdet_run).predict_many(images)]
     threshold = round(float(np.mean(np.sort(best)[2:4])), 6)  # three images get no box
-    sgp("export", f"checkpoint={sgdet_run}", f"detector.threshold={threshold}", "debias=0.5", f"run_dir={out}")
+    keys = f"detector.threshold={threshold}", "debias=0.5"
+    sgp("export", f"checkpoint={sgdet_run}", *keys, f"run_dir={out}")
 
-    session = onnxruntime.InferenceSession(out / "model.onnx", providers=["CPUExecutionProvider"])
+    session = OnnxSession(out / "model.onnx")
     predictor, boxes = package.load(sgdet_run, detector={"threshold": threshold}), []
     for image in images:
-        found, expected = onnx_graph(session, image, store.vocabulary), predictor.predict(image, debias=0.5)
+        found, expected = session(image), predictor.predict(image, debias=0.5)
         boxes.append(count := len(expected.boxes))
         assert (len(found.boxes), len(found.relations)) == (count, count * (count - 1))
         assert same_triples(found, expected) and same_triples(expected, found)
         assert (np.diff(found.triple_scores()) <= 1e-7).all()
     assert 0 in boxes and len(set(boxes)) > 2
 
-    metadata = session.get_modelmeta().custom_metadata_map
+    metadata = session.session.get_modelmeta().custom_metadata_map
     assert json.loads(metadata["labels"]) == list(store.vocabulary.labels)
     assert json.loads(metadata["predicates"]) == list(store.vocabulary.predicates)
     assert [path.name for path in out.glob("[!.]*")] == ["model.onnx"]
@@ -45,6 +65,13 @@ def test_onnxruntime_gives_pytorchs_graphs_for_any_number_of_boxes(sgdet_run, st
     printed = subprocess.check_output([sys.executable, "-c", alone, out / "model.onnx", path], text=True)
     first = predictor.predict(path, debias=0.5).relationships()[0]
     assert re.match(rf"{first.score:.2f} {first.subject} \[.*\] {first.predicate} {first.object} ", printed)
+
+    with mock.patch.object(Exporter, "_trace", lambda _, path: shutil.copy(out / "model.onnx", path)):  # it is slow
+        said = sgp("export", f"checkpoint={sgdet_run}", *keys, "int8=true", f"run_dir={out / 'int8'}").err
+    assert re.search(r"F1 on val is \d+\.\d in 8 bits, and \d+\.\d in PyTorch", said)
+    assert "QuantizeLinear" in {node.op_type for node in onnx.load(out / "int8/model.onnx").graph.node}
+    found, expected = (each(images[np.argmax(boxes)]) for each in (OnnxSession(out / "int8/model.onnx"), session))
+    assert found.label_scores.max() == pytest.approx(expected.label_scores.max(), rel=0.1)
 
 
 def test_what_cannot_be_exported_is_refused_by_name(sgdet_run, baseline_run, detector, out):

@@ -6,16 +6,16 @@ import sys
 from dataclasses import replace
 
 import numpy as np
-import onnxruntime
 import pytest
 from PIL import JpegImagePlugin
 
 import sgp as package
-from benchmarks.prediction import onnx_graph, same_triples
+from sgp.apps.export.onnx_session import OnnxSession
 from sgp.data.graph_file import read_graphs
 from sgp.data.store import Store
 from tests.commands import ROOT, sgp
 from tests.detection.painted import TINY, VOCABULARY, painted_store, share_found, three_boxes
+from tests.prediction.test_export import same_triples
 
 QUIET = {"logger": "none", "report": False}
 
@@ -41,13 +41,13 @@ def graphs_in(path):
 def test_evaluation_prediction_and_onnx_find_the_boxes_and_give_one_ranking_under_tde(run, wide, out):
     package.evaluate(checkpoint=run, task="sgdet", tde=True, export=True, run_dir=out / "eval", **QUIET)
     sgp("export", f"checkpoint={run.path}", "tde=true", f"run_dir={out}")
-    session = onnxruntime.InferenceSession(out / "model.onnx", providers=["CPUExecutionProvider"])
+    session = OnnxSession(out / "model.onnx")
     predictor, path = package.load(run), wide.image_paths("test")[-1]
     for truth, evaluated in zip(wide.split("test"), graphs_in(out / "eval/sgdet.jsonl"), strict=True):
         image = wide.image(truth.file)
         predicted = predictor.predict(image, tde=True)
         assert not same_triples(predicted, predictor.predict(image))
-        for graph in evaluated, onnx_graph(session, image, VOCABULARY):
+        for graph in evaluated, session(image):
             assert share_found(graph, truth) == 1 and graph.triples(3) == predicted.triples(3)
             assert same_triples(graph, predicted) and same_triples(predicted, graph)
 

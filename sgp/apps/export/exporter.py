@@ -15,9 +15,12 @@ import torch
 from PIL import Image
 
 from sgp.apps.export.onnx_network import OUTPUTS, OnnxNetwork
+from sgp.apps.export.onnx_session import OnnxSession, inputs_of
+from sgp.apps.export.quantisation import quantise, val_f1
 from sgp.apps.predict.pipeline import Pipeline
+from sgp.data.store import Store
 from sgp.errors import SgpError
-from sgp.graph import Task
+from sgp.graph import SceneGraph, Task
 from sgp.models.detectors.closed_set import ClosedSetDetector
 from sgp.models.detectors.selection import DetectorSettings
 from sgp.runs.detectors import OWL_VIT
@@ -30,6 +33,7 @@ log = logging.getLogger(__name__)
 MAX_BOXES = 100  # the file holds the pairs of every number of boxes, which grow with its cube
 MAX_WEIGHT_BYTES = 2_000_000_000  # protobuf's limit for one file, less room for the rest
 CHECKED_IMAGES, CHECKED_TRIPLES, TOLERANCE = 3, 20, 0.02
+MAX_F1_LOSS = 1
 
 
 class Exporter:
@@ -60,16 +64,36 @@ class Exporter:
         if (size := sum(weight.nbytes for weight in self.network.parameters())) > MAX_WEIGHT_BYTES:
             raise self._refusal(f"its weights take {size / 1e9:.1f} GB, and one ONNX file holds 2 GB")
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Path, store: Store | None = None) -> None:
+        """Given the run's `store`, in 8 bits."""
+        self._trace(path)
+        self._check(path)
+        if store is None:
+            return
+        log.info("Quantising")
+        with _quiet():
+            quantise(path, store, self.network.canvases)
+        calibration = self.pipeline.calibration(None, None, debiased=bool(self.debias or self.tde))
+        before, after = (val_f1(each, store, calibration) for each in (self._graph, OnnxSession(path)))
+        log.info("The final graphs' F1 on val is %.1f in 8 bits, and %.1f in PyTorch", after, before)
+        if after < before - MAX_F1_LOSS:
+            log.warning("That is a loss of more than %d point: int8=true may not suit this network", MAX_F1_LOSS)
+
+    def _trace(self, path: Path) -> None:
         from sgp.apps.export.onnx_operators import OPSET, TRANSLATIONS
 
-        feed = self._feed(next(_noise_images()))
+        canvases = self.network.canvases
+        feed = inputs_of(Image.new("RGB", (480, 640)), canvases)
         example = tuple(map(torch.tensor, feed.values()))
+        free = [
+            dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC) if each.follows_image else None
+            for each in canvases.values()
+        ]
         log.info("Tracing %s; a pretrained backbone takes a minute or two", self.run.model_name)
         try:
             with _quiet():
                 self.network(*example)  # what is cached on first use must not be made while tracing
-                traced = torch.export.export(self.network, example, strict=False)
+                traced = torch.export.export(self.network, example, dynamic_shapes=(None, tuple(free)), strict=False)
                 program = torch.onnx.export(
                     traced,
                     input_names=[*feed],
@@ -84,8 +108,6 @@ class Exporter:
             node.metadata_props.clear()  # stack traces, with this machine's paths
         program.model.metadata_props.update({key: json.dumps(value) for key, value in self._metadata().items()})
         program.save(path, external_data=False)
-        del program, traced
-        self._check(path)
 
     def _metadata(self) -> dict[str, Any]:
         canvases = self.network.canvases
@@ -108,28 +130,21 @@ class Exporter:
 
     def _check(self, path: Path) -> None:
         """Rounding may change which box wins a near tie, so one image that agrees is enough."""
-        from onnxruntime import InferenceSession
-
         try:
-            session = InferenceSession(path, providers=["CPUExecutionProvider"])
+            session = OnnxSession(path)
         except Exception as error:  # onnxruntime's errors share no class
             raise self._refusal(f"onnxruntime cannot run it ({_root_cause(error)})") from error
         for image in _noise_images():
-            found = session.run(["triple_scores"], self._feed(image))[0][:CHECKED_TRIPLES]
-            expected = self._best_scores(image)
+            found, expected = (
+                graph.triple_scores()[graph.leading_rows(CHECKED_TRIPLES)]
+                for graph in (session(image), self._graph(image))
+            )
             if found.shape == expected.shape and np.allclose(found, expected, rtol=TOLERANCE, atol=1e-9):
                 return
         raise self._refusal("onnxruntime and PyTorch give different scores; the model must ignore a batch's padding")
 
-    def _best_scores(self, image: Image.Image) -> np.ndarray:
-        (graph,) = self.pipeline([self.pipeline.prepare(image)], self.debias, tde=self.tde)
-        return graph.triple_scores()[graph.leading_rows(CHECKED_TRIPLES)]
-
-    def _feed(self, image: Image.Image) -> dict[str, np.ndarray]:
-        feed = {"image_size": np.array(image.size, np.int64)}
-        for name, canvas in self.network.canvases.items():
-            feed[name] = np.array(canvas.paint(image, image.size))
-        return feed
+    def _graph(self, image: Image.Image) -> SceneGraph:
+        return self.pipeline([self.pipeline.prepare(image)], self.debias, tde=self.tde)[0]
 
     def _refusal(self, cause: str) -> SgpError:
         return SgpError(f"model={self.run.model_name} of {self.run.path} cannot be exported: {cause}")
