@@ -50,9 +50,21 @@ def per_step(folder: Path) -> dict[str, float]:
     sgp.preprocess("data=shapes", "data.train=16", "data.val=12", "data.test=1", f"data.store={store}", report=False)
     keys = [f"data.store={store}", "logger=none", "trainer.epochs=1", "trainer.batch_size=2", "model.width=16"]
     baseline = sgp.train(*keys, "model=baseline", "backbone=tiny", "trainer.device=cpu", run_dir=folder / "baseline")
-    keys += ["trainer.extraction_batch=1", f"baseline={baseline.path}"]
     with pretend_cuda():
-        return count_training(keys, folder)
+        of_gpi = count_training([*keys, "trainer.extraction_batch=1", f"baseline={baseline.path}"], folder)
+        return of_gpi | count_from_pixels(keys, folder / "pixels")
+
+
+def count_from_pixels(keys: Sequence[str], run_dir: Path) -> dict[str, float]:
+    """The stages of `experiment=small`, on a backbone that needs no download."""
+    recipe = ["model=baseline", "backbone=tiny", "backbone.train=true", "pyramid=context", "pyramid.layers=1"]
+    recipe += ["detector.source=auto", "detector.model=dense_detector", "detector.max_boxes=3"]
+    with counts_at(Step, "__call__") as steps:
+        sgp.train(*keys, *recipe, "pooler=layout", "pooler.close_up=true", "trainer.workers=0", run_dir=run_dir)
+    return {
+        "operations in a step from pixels": steps[-1][1][0] - steps[-1][0][0],
+        "waits in a step from pixels": max(after[1] - before[1] for before, after in steps),
+    }
 
 
 def count_training(keys: Sequence[str], folder: Path) -> dict[str, float]:

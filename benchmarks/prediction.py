@@ -1,145 +1,100 @@
-"""The speed of `sgp predict`, against its bare backbone, and ONNX against PyTorch.
+"""The stages of `make benchmark` for a run that finds its own boxes, on the CPU in fp32.
 
-    python -m benchmarks.prediction RUN FOLDER_OF_JPEGS [--count 20] [--parts predict onnx]
-
-RUN has a detector of its own. Everything runs on the CPU in fp32, on all cores. A time is wall-clock seconds an image,
-and leaves out start-up and the first two images; `command_seconds` leaves out nothing.
+Times leave out the first two images, which warm up.
 """
 
-import argparse
-import json
 import os
 import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from itertools import cycle, islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from statistics import median
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
 
 import sgp
-from sgp.data.examples import Canvas
+from benchmarks.stages import Measures, seconds
+from sgp.apps.export.onnx_session import OnnxSession
 from sgp.data.images import load_image
+from sgp.data.store import Store
 from sgp.runs.detectors import finder_of
 from sgp.runs.run import Run
 
 ROOT = Path(__file__).resolve().parents[1]
-BATCH = 2  # what `sgp predict` takes on a CPU; the first batch warms up
-TOP = 20
-TIE = 0.005  # scores closer than this share are tied: features are rounded to half precision, which has 0.001
+WARM_UP = 2
 CPU = ("trainer.device=cpu", "trainer.precision=fp32", "logger=none")
 
 
-def measure(run: Path, folder: Path, count: int, parts: Sequence[str], onnx: Path | None = None) -> dict[str, Any]:
-    files = sorted(folder.rglob("*.jpg"))[:count]
-    if len(files) < count or count <= BATCH or count % BATCH:
-        sys.exit(f"--count must be even, above {BATCH}, and at most the number of JPEG files in {folder}")
-    images, results = [load_image(file, upright=True) for file in files], {"threads": torch.get_num_threads()}
-    with TemporaryDirectory() as name:
-        scratch = Path(name)
-        (scratch / "images").mkdir()
-        for index, file in enumerate(files):
-            shutil.copy(file, scratch / "images" / f"{index}.jpg")
-        if "predict" in parts:
-            ours, bare = time_command(run, scratch, count), time_backbone(run, images)
-            results["predict"] = ours | {"bare_backbone": bare, "share_of_backbone_speed": bare / ours["seconds"]}
-        if "onnx" in parts:
-            if not onnx:
-                start(scratch, "export", f"checkpoint={run}", "run_dir=export").wait()
-            results["onnx"] = compare_onnx(run, onnx or scratch / "export/model.onnx", images)
-    return results
-
-
-def start(scratch: Path, *arguments: str) -> subprocess.Popen[bytes]:
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    return subprocess.Popen([sys.executable, "-m", "sgp", *arguments], cwd=scratch, env=environment, stdout=sys.stderr)
-
-
-def time_command(run: Path, scratch: Path, count: int) -> dict[str, float]:
-    """From outside, by when each line of graphs.jsonl appears."""
-    graphs, times, began = scratch / "out/graphs.jsonl", [], time.perf_counter()
-    job = start(scratch, "predict", f"checkpoint={run}", "images=images", "drawings=none", "run_dir=out", *CPU)
-    while job.poll() is None:
+def command(folder: Path, run: Path, count: int) -> Measures:
+    """`sgp predict`, watched from outside, by when each line of final.jsonl appears."""
+    (images := folder / f"images-{count}").mkdir(parents=True)
+    for index, file in enumerate(_files(run, count)):
+        shutil.copy(file, images / f"{index:06}{file.suffix}")
+    lines, times, began = folder / f"graphs-{count}/final.jsonl", [], time.perf_counter()
+    job = _start("predict", f"checkpoint={run}", f"images={images}", "drawings=none", f"run_dir={lines.parent}", *CPU)
+    while not (ended := os.wait4(job.pid, os.WNOHANG))[0]:
         time.sleep(0.02)
-        lines = graphs.read_bytes().count(b"\n") if graphs.exists() else 0
-        times += [time.perf_counter()] * (lines - len(times))
+        written = lines.read_bytes().count(b"\n") if lines.exists() else 0
+        times += [time.perf_counter()] * (written - len(times))
+    job.returncode = os.waitstatus_to_exitcode(ended[1])
     if job.returncode or len(times) != count:
-        sys.exit("sgp predict failed")
-    shutil.rmtree(graphs.parent)
-    return {"seconds": (times[-1] - times[BATCH - 1]) / (count - BATCH), "command_seconds": time.perf_counter() - began}
-
-
-@torch.no_grad()
-def time_backbone(run: Path, images: Sequence[Image.Image]) -> float:
-    """The detector's network alone, on normalised tensors that are in memory."""
-    if (finder := finder_of(Run.open(run).load_network())) is None:
-        sys.exit(f"{run} has no detector of its own")
-    backbone = finder.backbone
-    pixels = torch.cat([backbone.settings.canvas(image, image.size).pixels for image in images])
-    batches = ((pixels - backbone.mean) / backbone.std).split(BATCH)
-    return timed(backbone.load(), batches, warm_up=1)[1] / BATCH
-
-
-def timed(function: Callable[[Any], Any], items: Sequence[Any], warm_up: int) -> tuple[list[Any], float]:
-    """Every result, and the mean seconds for those after the first `warm_up`."""
-    results = [function(item) for item in items[:warm_up]]
-    began = time.perf_counter()
-    results += [function(item) for item in items[warm_up:]]
-    return results, (time.perf_counter() - began) / (len(items) - warm_up)
-
-
-def compare_onnx(run: Path, path: Path, images: Sequence[Image.Image]) -> dict[str, Any]:
-    """Each gets one decoded image at a time, and resizes it."""
-    import onnxruntime
-
-    predictor = sgp.load(run, device="cpu", precision="fp32")
-    expected, torch_seconds = timed(predictor.predict, images, BATCH)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    found, seconds = timed(lambda image: onnx_graph(session, image, predictor.vocabulary), images, BATCH)
-    pairs = list(zip(found, expected, strict=True))
+        raise RuntimeError("sgp predict failed")
     return {
-        "images": len(images),
-        "same_triples_in_order": sum(a.triples(TOP) == b.triples(TOP) and same_triples(a, b) for a, b in pairs),
-        "same_triples_ties_aside": sum(same_triples(a, b) and same_triples(b, a) for a, b in pairs),
-        "seconds": seconds,
-        "torch_seconds": torch_seconds,
-        "megabytes": path.stat().st_size / 1e6,
+        "images": count,
+        "images_per_second": (count - WARM_UP) / (times[-1] - times[WARM_UP - 1]),
+        "seconds": time.perf_counter() - began,
+        "seconds_to_first_graph": times[0] - began,
+        "peak_host_gb": ended[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9,
     }
 
 
-def onnx_graph(session: Any, image: Image.Image, vocabulary: Any) -> sgp.SceneGraph:
-    canvases = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])["canvases"]
-    feed = {name: np.asarray(Canvas(**canvas).paint(image, image.size)) for name, canvas in canvases.items()}
-    names = ["boxes", "labels", "relations", "label_scores", "relation_scores"]
-    return sgp.SceneGraph(vocabulary, *session.run(names, feed | {"image_size": np.array(image.size, np.int64)}))
+def imports() -> Measures:
+    """The process ends without tidying up, since a first graph does not wait for that either."""
+    program = [sys.executable, "-c", "import os, torch, torchvision; os._exit(0)"]
+    return {"seconds": median(seconds(lambda: subprocess.run(program, check=True)) for _ in range(3))}
 
 
-def same_triples(first: sgp.SceneGraph, second: sgp.SceneGraph) -> bool:
-    """Whether `second` has each of the best triples of `first`, on the same boxes, and with a tied score."""
-
-    def same(a: Any, b: Any) -> bool:
-        return (
-            (a.subject, a.predicate, a.object) == (b.subject, b.predicate, b.object)
-            and abs(a.score - b.score) <= TIE * b.score
-            and np.allclose(first.boxes[list(a[:2])], second.boxes[list(b[:2])], atol=0.5)
-        )
-
-    ours, theirs = first.relationships(top=TOP), second.relationships()
-    return len(ours) == len(theirs[:TOP]) and all(any(same(a, b) for b in theirs) for a in ours)
+@torch.no_grad()
+def backbone(run: Path, count: int) -> Measures:
+    """The detector's backbone alone, on normalised tensors that are in memory."""
+    finder = finder_of(Run.open(run).load_network())
+    assert finder and finder.backbone
+    stage = finder.backbone
+    pixels = [stage.settings.canvas(image, image.size).pixels for image in _images(run, count)]
+    return _rate(stage.load(), [(each - stage.mean) / stage.std for each in pixels])
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for argument in ("run", "folder"):
-        parser.add_argument(argument, type=lambda text: Path(text).resolve())
-    parser.add_argument("--count", type=int, default=20)
-    parser.add_argument("--parts", nargs="+", choices=("predict", "onnx"), default=("predict", "onnx"))
-    parser.add_argument("--onnx", type=Path, help="the run's model.onnx, if it is exported already")
-    print(json.dumps(measure(**vars(parser.parse_args())), indent=2))
+def pytorch(run: Path, count: int) -> Measures:
+    """From decoded images, one at a time, as `onnx` is."""
+    return _rate(sgp.load(run, device="cpu", precision="fp32").predict, _images(run, count))
+
+
+def onnx(folder: Path, run: Path, count: int, int8: bool) -> Measures:
+    """The export logs what 8 bits cost in F1."""
+    file = folder / f"onnx-{int8}/model.onnx"
+    if _start("export", f"checkpoint={run}", f"int8={int8}", f"run_dir={file.parent}").wait():
+        raise RuntimeError("sgp export failed")
+    return _rate(OnnxSession(file), _images(run, count)) | {"megabytes": file.stat().st_size / 1e6}
+
+
+def _rate(work: Callable[[Any], object], items: Sequence[Any]) -> Measures:
+    times = [seconds(lambda item=item: work(item)) for item in items]
+    return {"images": len(items), "images_per_second": len(items[WARM_UP:]) / sum(times[WARM_UP:])}
+
+
+def _files(run: Path, count: int) -> list[Path]:
+    """Of the run's val split, repeated if there are too few."""
+    return [*islice(cycle(Store.open(Run.open(run).store_path).image_paths("val")), count)]
+
+
+def _images(run: Path, count: int) -> list[Any]:
+    return [load_image(file, upright=True) for file in _files(run, count)]
+
+
+def _start(*arguments: str) -> subprocess.Popen[bytes]:
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    return subprocess.Popen([sys.executable, "-m", "sgp", *arguments], env=environment, stdout=sys.stderr)

@@ -32,3 +32,20 @@ def test_output_that_is_redirected_on_windows_takes_any_label(tmp_path, monkeypa
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252", write_through=True))
     main()
     assert "Read as: 狗" in written.getvalue().decode("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["predict", "images=absent"], "images=absent: no such file"),
+        (["eval", "checkpoint=runs/absent"], "is not a run directory"),
+        (["train", "data.store=absent.h5"], "there is no store"),
+        (["train", "trainer.epoch=1"], "did you mean epochs"),
+    ],
+)
+def test_a_mistyped_path_or_key_is_refused_before_torch_is_imported(arguments, cause, tmp_path):
+    program = "import sys; sys.modules['torch'] = None; from sgp.cli import main; main()"
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    command = [sys.executable, "-c", program, *arguments]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 1 and done.stderr.startswith("error: ") and cause in done.stderr

@@ -1,6 +1,7 @@
 """Start a command under Hydra, and turn a user's mistake into one line."""
 
 import ctypes
+import gc
 import importlib
 import io
 import logging
@@ -11,6 +12,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from types import ModuleType
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -18,6 +20,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from sgp.api.config import CONFIGS, SEARCH_PATH, explained, plain, quoted, search_path
+from sgp.cli.paths import check_paths
 from sgp.errors import SgpError
 
 GROUPS = "data|model|backbone|pyramid|pooler|augment|logger|loss|optimizer"
@@ -59,7 +62,8 @@ def launch(command: str) -> None:
                 *(each for each in state.overrides.hydra if each.startswith(SEARCH_PATH)),
                 *state.overrides.task,
             ]
-            module = importlib.import_module(f"sgp.cli.{command}")  # late, for a quick --help
+            check_paths(command, values)
+            module = _imported(f"sgp.cli.{command}")  # late, for a quick --help
             results.append(module.run(values, overrides))
             if is_multirun and hasattr(module, "conclude"):
                 endings.append(partial(module.conclude, results, values, folder or state.sweep.dir))
@@ -84,6 +88,18 @@ def launch(command: str) -> None:
             del os.environ["HYDRA_FULL_ERROR"]
     if failed:
         sys.exit(1)
+
+
+def _imported(name: str) -> ModuleType:
+    """Without garbage collection, which frees nothing of a module, and would take a fifth of the start-up."""
+    if name not in sys.modules:
+        gc.disable()
+        try:
+            importlib.import_module(name)
+        finally:
+            gc.freeze()
+            gc.enable()
+    return sys.modules[name]
 
 
 def _for_hydra(command: str, arguments: Sequence[str]) -> list[str]:

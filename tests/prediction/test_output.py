@@ -200,7 +200,7 @@ def test_a_folder_where_every_file_failed_can_be_used_again(predict, image, imag
     [
         ({"images": "null"}, "images=FILE_OR_DIR is required"),
         ({"images": "nowhere"}, "no such file or folder"),
-        ({"boxes": "nowhere"}, "is not a file"),
+        ({"boxes": "nowhere"}, "no such file"),
         ({"checkpoint": "nowhere"}, "is not a run directory"),
         ({"min_score": 20}, "min_score=20"),
         ({"image_size": "[64,64]"}, "one or the other"),

@@ -9,7 +9,7 @@ from unittest.mock import patch
 import torch
 
 import sgp
-from benchmarks.counts import count_training, counts_at
+from benchmarks.counts import count_from_pixels, count_training, counts_at
 from benchmarks.pretend_cuda import Graph, pretend_cuda
 from sgp.api.config import CONFIGS, compose
 from sgp.data import sampling
@@ -17,6 +17,7 @@ from sgp.data.store import Store
 from sgp.models.backbones.backbone import Backbone
 from sgp.models.base import Stage
 from sgp.models.relations.baseline import Baseline
+from sgp.runs.run import Run
 from sgp.settings import find_class
 from sgp.training import cuda_graphs
 from sgp.training.step import Step
@@ -24,9 +25,8 @@ from tests.quick_hydra import remember_configs
 from tests.training.run_files import changed_stages, losses_of, weights_of
 from tests.training.stores import changed_store
 
-MODELS = sorted(
-    file.stem for file in (CONFIGS / "model").glob("*.yaml") if file.stem != "dense_detector"
-)  # see from_pixels
+OF_PIXELS = ("dense_detector", "slot_detector", "pixel2graph")  # see from_pixels
+MODELS = sorted(file.stem for file in (CONFIGS / "model").glob("*.yaml") if file.stem not in OF_PIXELS)
 COMMON = ["data.store=store.h5", "logger=none", "trainer.epochs=1", "trainer.batch_size=1", "trainer.log_every=99"]
 FROZEN = ["backbone=tiny", "backbone.train=false", "backbone.size=32", "backbone.width=16"]
 
@@ -65,15 +65,7 @@ def run_through(name):
 
 def from_pixels():
     """A backbone, a detector and a relation model in one phase. Val has three images."""
-    keys = [*keys_of("baseline"), "backbone.train=true", "detector.source=auto", "detector.max_boxes=3"]
-    keys += [
-        "detector.model=dense_detector",
-        "pyramid=context",
-        "pyramid.layers=1",
-        "pooler=layout",
-        "trainer.workers=0",
-    ]
-    keys += ["trainer.batch_size=3", "trainer.extraction_batch=2"]
+    keys = [*keys_of("baseline"), "trainer.batch_size=3", "trainer.extraction_batch=2"]
     forward, sizes = Backbone.forward, []
 
     def noting(backbone, pixels):
@@ -81,10 +73,13 @@ def from_pixels():
         return forward(backbone, pixels)
 
     with patch.object(Backbone, "forward", noting):
-        run = sgp.train(*keys, run_dir="joint")
+        counted = count_from_pixels(keys, Path("joint"))
+    run = Run.open(Path("joint"))
+    sgp.train(*keys_of("pixel2graph"), "backbone.train=true", "trainer.workers=0", run_dir="pixel2graph")
     metrics = sgp.evaluate(checkpoint=run, report=False, logger="none")
     changed = changed_stages(run.build_network().state_dict(), weights_of(run.path))
     return {
+        "waits": counted["waits in a step from pixels"],
         "changed": sorted(changed),
         "tasks": [task for task in run.tasks if metrics[task]],
         "validation batches": sizes,

@@ -49,7 +49,7 @@ def test_little_is_left_outside_the_graph_and_validation_seldom_waits(found):
 
 def test_every_stage_trains_together_from_pixels(found):
     assert found["joint"]["changed"] == ["backbone", "detector", "pooler", "pyramid", "relation_model"]
-    assert found["joint"]["tasks"] == ["predcls", "sgcls", "sgdet"]
+    assert found["joint"]["tasks"] == ["predcls", "sgcls", "sgdet"] and found["joint"]["waits"] == 0
 
 
 def test_validation_sends_few_images_through_the_backbone_and_the_advice_names_that_key(found):

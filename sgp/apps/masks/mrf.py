@@ -10,10 +10,9 @@ refitted to each cut in turn. And the box adds a singleton term, since an object
 """
 
 import numpy as np
+import scipy  # it imports each part on first use
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import breadth_first_order, maximum_flow
 
 from sgp.graph import Floats
 
@@ -44,9 +43,9 @@ def luv(rgb: NDArray[np.uint8]) -> Floats:
 def gabor(lightness: Floats) -> Floats:
     """[H, W, 4] the magnitude of a Gabor filter's response at 0, 45, 90 and 135 degrees."""
     y, x = np.meshgrid(*map(np.arange, lightness.shape), indexing="ij")
-    detail, angles = lightness - gaussian_filter(lightness, WAVELENGTH / 2), np.arange(4) * np.pi / 4
+    detail, angles = lightness - scipy.ndimage.gaussian_filter(lightness, WAVELENGTH / 2), np.arange(4) * np.pi / 4
     waves = np.exp(2j * np.pi / WAVELENGTH * (x[..., None] * np.cos(angles) + y[..., None] * np.sin(angles)))
-    return np.abs(gaussian_filter(detail[..., None] * waves, WAVELENGTH / 2, axes=(0, 1)))
+    return np.abs(scipy.ndimage.gaussian_filter(detail[..., None] * waves, WAVELENGTH / 2, axes=(0, 1)))
 
 
 def segment(rgb: NDArray[np.uint8], log_odds: Floats, beta: float = BETA) -> Mask:
@@ -100,7 +99,7 @@ def minimum_cut(log_odds: Floats, beta: float) -> Mask:
         ((CAPACITY_UNITS * capacities).round().astype(np.int32), (tails.astype(np.int32), heads.astype(np.int32))),
         (count + 2,) * 2,
     )
-    residual = (network - maximum_flow(network, source, sink).flow) > 0
+    residual = (network - scipy.sparse.csgraph.maximum_flow(network, source, sink).flow) > 0
     reached = np.zeros(count + 2, bool)
-    reached[breadth_first_order(residual, source, return_predecessors=False)] = True
+    reached[scipy.sparse.csgraph.breadth_first_order(residual, source, return_predecessors=False)] = True
     return reached[:count].reshape(log_odds.shape)
