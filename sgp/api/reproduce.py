@@ -54,7 +54,6 @@ class ReproduceConfig:
 class WrittenTable:
     folder: Path
     text: str
-    report: Path | None  # that of the last row
 
 
 def reproduce(config: Config, overrides: Sequence[str]) -> WrittenTable | None:
@@ -101,11 +100,10 @@ def reproduce(config: Config, overrides: Sequence[str]) -> WrittenTable | None:
     if not runtime.is_main:
         return None
     rows = trained | given
-    pages = (directories[0] / "report.html" for directories in reversed(rows.values()) if settings.report)
     folder = _table_folder(folder, rows)
     reference = reference and next(key for key in (row_key(reference, debias[0]), reference) if key in rows)
     text = write_summary(rows, folder, metrics=settings.metrics, tasks=settings.task, reference=reference)
-    return WrittenTable(folder, text, next(filter(Path.is_file, pages), None))
+    return WrittenTable(folder, text)
 
 
 def _reference(asked: str | None, names: Mapping[str, str], existing: Mapping[str, Sequence[Path]]) -> str | None:

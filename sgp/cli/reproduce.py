@@ -9,5 +9,4 @@ from sgp.api.reproduce import reproduce
 def run(config: Config, overrides: Sequence[str]) -> None:
     if table := reproduce(config, overrides):
         print(f"{table.text}\nWrote in {table.folder}: table.md, table.tex, table.json, table.html")
-        report = f", or the report of a row's first seed, such as {table.report}" if table.report else ""
-        print(f"Next, open {table.folder / 'table.html'}{report}")
+        print(f"Next, open {table.folder / 'table.html'}")

@@ -1,11 +1,13 @@
 """Many methods over several seeds, as a table for a paper."""
 
+import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean, stdev
+from urllib.parse import quote
 
 from sgp.errors import SgpError
 from sgp.evaluation.evaluator import metric_names
@@ -84,13 +86,16 @@ def write_summary(
     k = next((k for name in metrics for k in KS if name.endswith(f"@{k}")), 50)
     points = {TITLES[task]: results.points(task, k) for task in dict(columns) if has_recalls}
     plots = {title: data_uri(charts.recall_against_mean_recall(each, k)) for title, each in points.items()}
+    pages = {row.method: page for row in reversed(loaded) if (page := rows[row.key][0] / "report.html").is_file()}
+    reports = {name: quote(Path(os.path.relpath(page, out)).as_posix()) for name, page in reversed(pages.items())}
     folder = summary_folder(out)
     with folder.scratch() as name:
         scratch = Path(name)
         write_tables(tables, scratch / "table")
         write_json(scratch / "table.json", content)
         write_text(
-            scratch / "table.html", render("results.html", protocol=results.protocol, tables=tables, plots=plots)
+            scratch / "table.html",
+            render("results.html", protocol=results.protocol, tables=tables, plots=plots, reports=reports),
         )
         folder.publish(scratch)
     return results.for_terminal().text(fit=True)
