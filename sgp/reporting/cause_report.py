@@ -15,7 +15,7 @@ class Words(NamedTuple):
 
 WORDS = {
     Cause.NO_BOX: Words(
-        "An object was not found, or a box is on no object.",
+        "An object was not found, or a box has no object in it.",
         "finding the objects",
         "label more images that have {}, and raise backbone.size if those objects are small",
     ),
@@ -45,9 +45,10 @@ WORDS = {
         "check the direction of {} in the annotations with sgp review, and label more images that have it",
     ),
     Cause.LOW_SCORE: Words(
-        "Both objects were found, and their edge scores under the threshold.",
-        "missing edges between objects that it found",
-        "label more images that have {}, or lower min_score if a missed edge costs you more than a false one",
+        "Both objects were found, but their edge's score is under min_score.",
+        "low scores for true edges, which it therefore misses",
+        "look at its worst images, and label more like them. If a missed edge costs you more than a false one, "
+        "give sgp predict a lower min_score",
     ),
     Cause.UNRELATED_PAIR: Words(
         "Both objects are right, and no annotation joins them.",
