@@ -19,7 +19,7 @@ hydra:
 
       The run needs a detector of its own, as experiment=sgdet gives it. Otherwise name one in detector.source=.
       The detector's settings, such as detector.max_boxes=20, are fixed in the file.
-      int8=true makes it smaller and faster. It reads the run's store, or data.store, and logs the F1 on val.
+      int8=true makes it smaller. It reads the run's store, or data.store, and logs the F1 on val.
 
       Inputs:    image_size [2], the image's width and height (int64)
                  pixels [H, W, 3], the RGB image resized onto the canvas by Pillow's bilinear filter (uint8)
