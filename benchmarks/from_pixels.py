@@ -49,7 +49,9 @@ def training(folder: Path, run: Path, steps: int) -> Measures:
             return learn(*example)
 
         rate(step, ready)  # a kernel is chosen once for each shape
-        fed, bare = rate(step, loader.examples(wanted)), rate(step, ready)
+        stream = loader.examples([wanted[0], *wanted])
+        step(next(stream))  # the workers start once an epoch
+        fed, bare = rate(step, stream), rate(step, ready)
         found.update(images=len(paths), images_per_second=fed, bare_images_per_second=bare)
         found["one_worker"] = {
             "decoding": rate(lambda path: load_image(path, upright=True, at_least=side), paths),
