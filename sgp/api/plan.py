@@ -113,7 +113,7 @@ class _Planner:
             self.configs[phase.last] = self._with_augment(self.configs[phase.last], "backbone" in phase.trains)
         self.config = self.configs[last]
 
-        if last == "detector":  # no model follows that could
+        if last == "detector":  # it has no model to relabel its boxes
             boxes = replace(boxes, relabel=None)
         if self.start and self.start.record.store_fingerprint == self.store.fingerprint:
             boxes = boxes.with_defaults(self.start.record.detector)

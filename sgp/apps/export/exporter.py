@@ -135,10 +135,9 @@ class Exporter:
         except Exception as error:  # onnxruntime's errors share no class
             raise self._refusal(f"onnxruntime cannot run it ({_root_cause(error)})") from error
         for image in _noise_images():
-            found, expected = (
-                graph.triple_scores()[graph.leading_rows(CHECKED_TRIPLES)]
-                for graph in (session(image), self._graph(image))
-            )
+            found = session.run(["triple_scores"], image)[0][:CHECKED_TRIPLES]
+            graph = self._graph(image)
+            expected = graph.triple_scores()[graph.leading_rows(CHECKED_TRIPLES)]
             if found.shape == expected.shape and np.allclose(found, expected, rtol=TOLERANCE, atol=1e-9):
                 return
         raise self._refusal("onnxruntime and PyTorch give different scores; the model must ignore a batch's padding")

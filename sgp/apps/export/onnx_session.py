@@ -28,7 +28,11 @@ class OnnxSession:
     def __call__(self, image: Image) -> SceneGraph:
         """With each pair's best predicate."""
         names = ["boxes", "labels", "relations", "label_scores", "relation_scores"]
-        return SceneGraph(self.vocabulary, *self.session.run(names, inputs_of(image, self.canvases)))
+        boxes, labels, relations, label_scores, relation_scores = self.run(names, image)
+        return SceneGraph(self.vocabulary, boxes, labels, relations, label_scores, relation_scores)
+
+    def run(self, outputs: list[str], image: Image) -> list[np.ndarray]:
+        return self.session.run(outputs, inputs_of(image, self.canvases))
 
 
 def inputs_of(image: Image, canvases: Mapping[str, Canvas]) -> dict[str, np.ndarray]:

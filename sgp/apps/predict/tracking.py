@@ -13,7 +13,7 @@ import numpy as np
 
 from sgp.errors import SgpError
 from sgp.evaluation.final_graph import Calibration, final_graph
-from sgp.graph import Floats, SceneGraph
+from sgp.graph import Floats, SceneGraph, Vocabulary
 
 RATE, LABEL_RATE = 0.25, 0.05  # of a new frame in a running mean; an object seldom changes its label
 ENTER, LEAVE = 3, 1 / 8  # the odds that a mean needs to enter and to stay, over those of its threshold
@@ -81,11 +81,11 @@ class Tracker:
         self.boxes = byte_track(self.min_node_score)
         self.nodes: dict[int, Node] = defaultdict(Node)
         self.edges: dict[Edge, Relation] = defaultdict(Relation)
-        self.graph: SceneGraph | None = None  # the last one given
+        self.vocabulary: Vocabulary | None = None  # known from the first frame on
 
     def __call__(self, graph: SceneGraph, moment: Moment) -> tuple[SceneGraph, list[Event]]:
         """From a frame's whole graph, its final graph, and the events that are now over."""
-        is_first, self.graph = self.graph is None, graph
+        is_first, self.vocabulary = self.vocabulary is None, graph.vocabulary
         found = final_graph(graph, self.lenient)
         ids = self._ids(found, is_first=is_first)
         self._update_nodes(found, ids, is_first=is_first)
@@ -169,8 +169,8 @@ class Tracker:
 
     def _event(self, edge: Edge) -> Event:
         (s, o, p), start, end = edge, self.edges[edge].start, self.edges[edge].end
-        assert self.graph and start and end
-        labels, predicates = self.graph.vocabulary.labels, self.graph.vocabulary.predicates
+        assert self.vocabulary and start and end
+        labels, predicates = self.vocabulary.labels, self.vocabulary.predicates
         names = s, labels[self.nodes[s].label], predicates[p], o, labels[self.nodes[o].label]
         return Event(self.file, *names, start[1], end[1], start[0], end[0])
 
