@@ -36,7 +36,7 @@ trainer:
   max_pairs: 50000  # in one step of one process; past it, the most crowded images train on a sample of their boxes
   given_labels: 0.5  # the share of images that come with their labels, as in PredCls; the others teach the labels
   detected_boxes: 16  # of an image, in a step on a detector's boxes; 0 trains on annotated boxes only
-  baseline_dropout: false  # a refiner trains on its baseline's scores with dropout on, which are not cached
+  baseline_dropout: false  # a refiner trains on its baseline's scores with dropout on, and noise if its backbone was trained
   resample: 0  # draws images more often if they have a predicate with less than this share of all relations
   average: 0  # the decay of a running average of the weights, which is then what is validated and kept
   monitor: recall_and_ap  # picks the best checkpoint on val; or recall, loss, or one metric such as sgcls/R@50

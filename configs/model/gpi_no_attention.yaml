@@ -11,4 +11,5 @@ model:
 
 trainer:
   epochs: by_size(28, 10)
+  detected_boxes: by_size(64, 16)
   baseline_dropout: by_size(true, false)

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from sgp.graph import Floats, Graphs, SceneGraph, Vocabulary
+from sgp.graph import Floats, Graphs, Ints, SceneGraph, Vocabulary
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +18,7 @@ class Boxes:
     scores: Floats | None = None  # [N] a detector's confidence in each box
     label_bias: Floats | None = None  # [N, C] added to the label logits of the boxes that it leaves UNKNOWN
     has_relations: NDArray[np.bool_] | None = None  # [G] whether the truth has any, where `graphs` is not the truth
+    true_labels: Ints | None = None  # [N] what the boxes that are UNKNOWN should get, where `graphs` is not the truth
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, graphs: Sequence[SceneGraph], label_bias: Floats | None = None) -> Self:

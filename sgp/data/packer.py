@@ -30,6 +30,7 @@ class Packer:
         self.first_pair = starts(self.graphs.box_counts * (self.graphs.box_counts - 1))
         self.image_sizes = image_sizes_of(self.graphs)
         self._has_relations = self.graphs.relation_counts > 0 if boxes.has_relations is None else boxes.has_relations
+        self._true_labels = self.graphs.labels if boxes.true_labels is None else boxes.true_labels
 
     def batch(self, indices: BatchIndices) -> tuple[Batch, Rows]:
         graphs, images, sample = self.graphs, indices.images, sample_boxes(self.graphs, indices)
@@ -63,7 +64,7 @@ class Packer:
     def targets(self, indices: BatchIndices, batch: Batch, rows: Rows, device: torch.device) -> Targets:
         """The dense table of predicates is made on `device`, since it is nearly all zeros."""
         graphs, hidden = self.graphs, batch.labels.numpy()[: len(rows.boxes)] == UNKNOWN
-        labels = padded(np.where(hidden, graphs.labels[rows.boxes], UNKNOWN), len(batch.labels), UNKNOWN)
+        labels = padded(np.where(hidden, self._true_labels[rows.boxes], UNKNOWN), len(batch.labels), UNKNOWN)
         is_annotated = self._has_relations[indices.images[batch.packing.pair_graph.numpy()[: len(rows.pairs)]]]
         targets = Targets(labels, self._predicates.dense(rows.pairs, is_annotated, len(batch.packing.subject), device))
         if batch.images is None:

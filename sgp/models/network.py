@@ -64,7 +64,7 @@ class SceneGraphNet(nn.Module):
         self.register_buffer("predicate_log_frequency", torch.zeros(len(vocabulary.predicates)))
         self.trained: frozenset[StageName] = frozenset()
         self.selection = Selection(DetectorSettings(), vocabulary, vocabulary)
-        self.baseline_dropout = False  # while a refiner trains
+        self.baseline_dropout, self.baseline_noise = False, 0.0  # while a refiner trains
         self.shares_maps = False  # whether `box_network` has this backbone, so that one pass serves both
 
     def forward(self, batch: Batch, *, debias: float = 0, tde: bool = False) -> tuple[Batch, Scores]:
@@ -94,7 +94,10 @@ class SceneGraphNet(nn.Module):
             prefix = "baseline_" if self.refiner else ""
             terms |= {prefix + name: term for name, term in self.relation_model.loss(batch, targets).items()}
         if self.refiner and "refiner" in self.trained:
-            terms |= self.refiner.loss(self.with_baseline(batch), targets)
+            batch = self.with_baseline(batch)
+            if self.baseline_noise and batch.baseline:
+                batch = replace(batch, baseline=with_noise(batch.baseline, batch, self.baseline_noise))
+            terms |= self.refiner.loss(batch, targets)
         return terms
 
     def with_maps(self, batch: Batch) -> Batch:
@@ -283,6 +286,13 @@ class SceneGraphNet(nn.Module):
 def as_baseline(scores: Scores) -> Scores:
     """As a cache holds them."""
     return Scores(as_cached(scores.entities.clamp(min=LOG_ZERO)), as_cached(scores.predicates.clamp(min=LOG_ZERO)))
+
+
+def with_noise(scores: Scores, batch: Batch, spread: float) -> Scores:
+    """On the logits. The labels get half as much, since a wrong one spoils all relations of its box."""
+    entities = scores.entities + spread / 2 * torch.randn_like(scores.entities)
+    predicates = scores.predicates + spread * torch.randn_like(scores.predicates)
+    return Scores(batch.entity_scores(entities), predicates.log_softmax(1))
 
 
 @contextmanager

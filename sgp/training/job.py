@@ -29,6 +29,7 @@ from sgp.runs.detectors import attach_detector
 from sgp.runs.run import CONFIG, FILES, LOG, RECORD, Run, RunRecord, holds_work, read_tensors, run_folder
 from sgp.runs.runtime import Runtime
 from sgp.runs.split_inputs import SplitInputs
+from sgp.training.baseline_noise import matching_noise
 from sgp.training.calibration import calibrated
 from sgp.training.detected_relations import with_true_relations
 from sgp.training.logger import Logger, LoggerSettings, TrainingLog
@@ -220,6 +221,10 @@ def _trainer(
     if transform:
         log.info("Augmenting with %s", transform)
     loaders = [each.loader(transform) for each in inputs]
+    if net.trained == {"refiner"} and settings.baseline_dropout and net.backbone and net.backbone.settings.fine_tuned:
+        net.baseline_noise = runtime.on_main(
+            lambda: matching_noise(net, loaders[0], val_loaders[Task.SGCLS], criterion)
+        )
     if settings.padded and any(each.image_format for each in loaders):
         raise SgpError("trainer.fixed_shapes, cuda_graphs and compile need cached features: raise trainer.cache_gb")
     return Trainer(

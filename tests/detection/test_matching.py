@@ -10,7 +10,9 @@ from torchvision.ops import generalized_box_iou
 
 from sgp.batch import Candidates, TrueBoxes
 from sgp.data.boxes import Boxes
-from sgp.graph import Graphs, SceneGraph
+from sgp.data.loader import Loader
+from sgp.data.sampling import BatchIndices
+from sgp.graph import Graphs, SceneGraph, Task
 from sgp.models.detectors.selection import DEFAULTS, select_boxes
 from sgp.models.detectors.set_loss import box_losses, class_losses, hungarian_matching
 from sgp.training.detected_relations import with_true_relations
@@ -60,6 +62,16 @@ def test_a_detected_box_inherits_the_relations_of_a_true_box_with_its_label():
     found = SceneGraph(VOCABULARY, boxes, np.array([2, 0, 1, 0, 0]), np.empty((0, 3), int))
     matched = with_true_relations(Boxes.of(VOCABULARY, [found]), Graphs.of(VOCABULARY, [truth]))
     assert matched.graphs[0].relations.tolist() == [[1, 0, 3], [4, 0, 3]]
+
+
+def test_boxes_without_labels_learn_the_true_ones_and_only_the_first_copy_has_the_relations():
+    left, right, far = [0, 0, 20, 20], [30, 0, 50, 20], [0, 60, 20, 80]
+    truth = SceneGraph(VOCABULARY, np.array([left, right]), np.array([0, 2]), np.array([[0, 1, 3]]))
+    found = SceneGraph(VOCABULARY, np.array([right, [1, 1, 21, 21], far, left]), np.full(4, -1), np.empty((0, 3), int))
+    matched = with_true_relations(Boxes.of(VOCABULARY, [found]), Graphs.of(VOCABULARY, [truth]))
+    assert matched.graphs[0].relations.tolist() == [[1, 0, 3]]
+    batch, targets = next(Loader(matched).examples([BatchIndices.of(np.array([0]), Task.SGDET)]))
+    assert batch.labels.tolist() == [-1] * 4 and targets.labels.tolist() == [2, 0, -1, 0]
 
 
 @pytest.mark.parametrize(("per_label", "expected"), [(True, [0, 2, 5]), (False, [0])])

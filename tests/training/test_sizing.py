@@ -1,15 +1,19 @@
 """Defaults follow the size of the store."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
 from sgp.api.config import CONFIGS, compose, overrides_of
 from sgp.api.plan import new_job
 from sgp.api.sizing import sized
+from sgp.batch import Scores
 from sgp.errors import SgpError
 from sgp.runs.runtime import Runtime
+from sgp.training.baseline_noise import matching_noise
 from sgp.training.loop import Trainer
 from tests.commands import sgp
 from tests.models import made
@@ -127,6 +131,34 @@ def test_a_refiner_reads_its_baseline_with_dropout_only_while_it_trains(dropout)
     plain, trained_on, again = (net.train(mode).with_baseline(batch).baseline for mode in (False, True, False))
     assert torch.equal(plain.entities, again.entities) and torch.equal(plain.entities, trained_on.entities) != dropout
     assert sized(compose("train", []), 4000 if dropout else 6000)["trainer"]["baseline_dropout"] is dropout
+
+
+@pytest.mark.quick
+def test_noise_reaches_the_scores_that_a_refiner_trains_on_but_no_given_label():
+    net, (batch, targets), seen = made.disturbed("gpi_no_attention"), made.example([3, 4]), []
+    batch = net.with_baseline(replace(batch, baseline=None, labels=torch.tensor([1] + [-1] * 6)))
+    net.baseline_noise, net.refiner.loss = 2, lambda batch, _: seen.append(batch.baseline) or {}
+    net.train_only(["refiner"]).train().loss(batch, targets)
+    change = seen[0].predicates - batch.baseline.predicates
+    assert 1.5 < change.var(1).mean().sqrt() < 2.5 and seen[0].predicates.logsumexp(1).abs().max() < 1e-6
+    assert (seen[0].entities == batch.baseline.entities).all(1).tolist() == [True] + [False] * 6
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("val_is_known", "expected"), [(True, 0), (False, 2)])
+def test_a_baseline_gets_noise_only_if_it_errs_less_in_training_than_on_val(val_is_known, expected):
+    net, (batch, targets) = made.disturbed("gpi_no_attention"), made.example([9, 8])
+    doubtful = Scores(batch.entity_scores(torch.zeros_like(batch.baseline.entities)), 0 * batch.baseline.predicates - 9)
+    right = replace(doubtful, predicates=(3 * targets.predicates).log_softmax(1))
+    train, val = (
+        SimpleNamespace(
+            graphs=[0],
+            box_counts=np.array([17]),
+            examples=lambda _, scores=scores: [(replace(batch, baseline=scores), targets)],
+        )
+        for scores in (right, right if val_is_known else doubtful)
+    )
+    assert matching_noise(net, train, val, net.refiner.criterion) == expected
 
 
 def test_a_refiner_starts_from_its_baseline_s_loss(few):
