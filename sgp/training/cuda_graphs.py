@@ -30,7 +30,7 @@ class GraphedStep:
         self.captured: dict[tuple[int, ...], Captured] = {}
 
     def __call__(self, batch: Batch, targets: Targets) -> Tensor:
-        shape = batch.packing.num_graphs, len(targets.labels), len(targets.predicates)
+        shape = batch.packing.num_graphs, len(targets.labels), len(targets.predicates), batch.box_scores is None
         self.seen[shape] += 1
         if self.seen[shape] <= EAGER_STEPS:
             return self._warm_up(batch, targets)
