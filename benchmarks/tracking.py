@@ -40,11 +40,12 @@ def moving_shapes(run: Path, count: int, folder: Path) -> dict[str, float]:
         painted = (shapes._paint(graph, np.random.default_rng(index)) for graph in video)
         _write(folder / f"videos/{index:04}.mov", (Image.open(BytesIO(each)) for each in painted))
     lines, events = _predicted(run, folder, track=True)
-    kept, errors, crossed = [], [], 0
+    kept, errors, in_view, crossed = [], [], [], 0
     for video, (file, frames) in zip(videos, lines.items(), strict=True):
         ids = _ids(video, frames)
         kept += [len(each) == 1 for each in ids]
-        crossed += sum(np.max([_overlaps(graph) for graph in video], axis=0) > 0.3)
+        crosses = np.max([_overlaps(graph) for graph in video], axis=0) > 0.3
+        crossed += crosses.sum()
         found = defaultdict(list)
         for row in (row for row in events if row["file"] == file):
             key = int(row["subject_id"]), int(row["object_id"]), row["predicate"]
@@ -52,12 +53,14 @@ def moving_shapes(run: Path, count: int, folder: Path) -> dict[str, float]:
         for (s, o, p), span in _true_events(video):
             spans = [each for i in ids[s] for j in ids[o] for each in found[i, j, shapes.VOCABULARY.predicates[p]]]
             errors.append(min((np.abs(np.subtract(each, span)).max() for each in spans), default=FRAMES))
+            in_view.append(not crosses[[s, o]].any())
     return {
         "objects": len(kept),
         "of which cross another": int(crossed),
         "% with one id": 100 * np.mean(kept),
         "true events": len(errors),
         f"% with both ends within {TOLERANCE} frames": 100 * np.mean(np.less_equal(errors, TOLERANCE)),
+        "the same, of objects that cross none": 100 * np.mean(np.less_equal(errors, TOLERANCE)[in_view]),
         "median of the worse end, in frames": np.median(errors),
     }
 

@@ -29,8 +29,8 @@ model:
   feature_dropout: 0
 
 trainer:
-  epochs: by_size(12, 8)
-  patience: by_size(12, 8)
+  epochs: by_size(11, 8)
+  patience: by_size(11, 8)
   batch_size: by_size(1, 16)
   given_labels: by_size(0.1, 0.5)
   learning_rate: 1.0e-3

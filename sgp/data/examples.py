@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn.functional import interpolate, pad
 
 from sgp.batch import GREY, Images
 from sgp.graph import SceneGraph
 
-PADDING = (GREY,) * 3  # the colour of the canvas beside an image
 WHOLE_SIDE = 2048  # the longest side that a closed-set detector is given
 CANVAS_STEP = 32  # the sides of a canvas that is not square are multiples of this
 MAX_ASPECT = 16  # of a canvas that follows its image; a longer image is squeezed
@@ -76,16 +76,15 @@ class Canvas:
         canvas = self.for_image(size)
         extent = torch.tensor([canvas.covered(size)]) / torch.tensor([canvas.width, canvas.height])
         images = Images(torch.tensor([size], dtype=torch.float32), extent)
-        if image is None:
-            return images
-        pixels = torch.from_numpy(np.array(self.paint(image, size)))
-        return replace(images, pixels=pixels.permute(2, 0, 1)[None].contiguous())
+        return images if image is None else replace(images, pixels=self.paint(image, size)[None].contiguous())
 
-    def paint(self, image: Image.Image, size: tuple[int, int]) -> Image.Image:
+    def paint(self, image: Image.Image, size: tuple[int, int]) -> Tensor:
+        """[3, H, W] uint8. torch's filter is Pillow's bilinear one, to within a grey level, and takes half the time."""
         canvas = self.for_image(size)
-        painted = Image.new("RGB", (canvas.width, canvas.height), PADDING)
-        painted.paste(image.resize(canvas.covered(size), Image.Resampling.BILINEAR))
-        return painted
+        width, height = canvas.covered(size)
+        pixels = torch.from_numpy(np.array(image))[None].permute(0, 3, 1, 2)
+        resized = interpolate(pixels, (height, width), mode="bilinear", antialias=True)[0]
+        return pad(resized, (0, canvas.width - width, 0, canvas.height - height), value=GREY)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from torchvision.ops import box_area, clip_boxes_to_image
 from torchvision.transforms import v2
 
 from sgp.batch import GREY
-from sgp.data.examples import PADDING, Example
+from sgp.data.examples import Example
 from sgp.errors import first_few
 from sgp.graph import Graphs
 
@@ -82,7 +82,7 @@ class Augment(Transform):
         size = torch.tensor(example.image.size)
         window = (size / (1 - self.zoom + 1.5 * self.zoom * scale)).round().clamp(min=1)
         corner = ((size - window) / 2 + (torch.tensor([across, down]) - 0.5) * self.zoom / 2 * window).round()
-        image = Image.new("RGB", window.int().tolist(), PADDING)  # the canvas resizes it, so it is resampled only once
+        image = Image.new("RGB", window.int().tolist(), (GREY,) * 3)  # only the canvas resamples it
         levels = (torch.arange(256) - GREY) * (1 + self.light * (2 * contrast - 1)) + GREY
         levels = (levels * (1 + self.light * (2 * brightness - 1))).round().clamp(0, 255)
         image.paste(example.image.point(3 * levels.int().tolist()), (-corner).int().tolist())

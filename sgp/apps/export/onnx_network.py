@@ -40,7 +40,7 @@ class OnnxNetwork(nn.Module):
         inputs = [_images(image_size, *each) for each in zip(pixels, self.canvases.values(), strict=True)]
         images = replace(inputs[-1], for_boxes=inputs[0] if self.format.box_canvas else None)
         batch = self.net.with_maps(replace(self.no_boxes, images=images))
-        found = self.net.selection.select(self.net.box_candidates(batch), 0)
+        (found,) = self.net.selection.select(self.net.box_candidates(batch))
         batch, scores = self.net(self._padded(batch, *found), debias=self.debias, tde=self.tde)
         labels, label_scores, *of_pairs = best_of_each_pair(batch.packing, scores)
         boxes = (batch.packing.node_graph == 0).nonzero()[:, 0]

@@ -36,5 +36,7 @@ class OnnxSession:
 
 
 def inputs_of(image: Image, canvases: Mapping[str, Canvas]) -> dict[str, np.ndarray]:
-    pixels = {name: np.array(canvas.paint(image, image.size)) for name, canvas in canvases.items()}
+    pixels = {
+        name: canvas.paint(image, image.size).permute(1, 2, 0).contiguous().numpy() for name, canvas in canvases.items()
+    }
     return {"image_size": np.array(image.size, np.int64), **pixels}

@@ -1,5 +1,6 @@
 """From a detector's raw candidates to the boxes that a relation model is given."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Self
 
@@ -63,29 +64,36 @@ class Selection:
     def boxes(self, images: Images) -> Boxes:
         """On the host, for images that have their candidates."""
         graphs, nothing = [], np.empty((0, 3), np.int64)
-        for image, size in enumerate(images.sizes.int().tolist()):
-            boxes, labels, scores = (each.numpy() for each in self.select(images, image))
+        for found, size in zip(self.select(images), images.sizes.int().tolist(), strict=True):
+            boxes, labels, scores = (each.numpy() for each in found)
             graphs.append(SceneGraph(self.vocabulary, boxes, labels, nothing, scores, size=size))
         return Boxes.of(self.vocabulary, graphs)
 
-    def select(self, images: Images, image: int) -> tuple[Tensor, ...]:
-        """On the host, the boxes [N, 4] in pixels, labels [N] and scores [N] of one of the images.
+    def select(self, images: Images) -> Iterator[tuple[Tensor, ...]]:
+        """On the host, each image's boxes [N, 4] in pixels, labels [N] and scores [N].
 
         If the model labels the boxes anew, a box's score should not count the doubt in its label twice, so it is its
         objectness. Where a detector has none, a box suppresses those of any label, so that each object has one.
         """
-        found, settings, size = images.candidates, self.settings, images.sizes[image]
+        found, settings = images.candidates, self.settings
         assert found is not None
-        logits, classes = found.logits[image].float().max(-1)
+        logits, classes = found.logits.float().max(-1)
         objectness = found.objectness if settings.relabel else None
-        logits = logits if objectness is None else objectness[image]
-        boxes = found.boxes[image].float() * (size / images.extent[image]).repeat(2)
-        boxes, labels, scores = boxes.cpu(), self.label_of_class[classes.cpu()], logits.sigmoid().cpu() ** SCORE_POWER
-        scores, per_label = scores * (labels != UNKNOWN), objectness is not None or not settings.relabel
-        rows, boxes = select_boxes(
-            boxes, scores, labels, size.cpu(), settings.threshold or 0, settings, per_label=per_label
-        )
-        return boxes, torch.full_like(rows, UNKNOWN) if settings.relabel else labels[rows], scores[rows]
+        per_label = objectness is not None or not settings.relabel
+        every_box = found.boxes.float() * (images.sizes / images.extent).repeat(1, 2)[:, None]
+        every_score = (logits if objectness is None else objectness).sigmoid() ** SCORE_POWER
+        columns = every_box.cpu(), every_score.cpu(), self.label_of_class[classes.cpu()], images.sizes.cpu()
+        for boxes, scores, labels, size in zip(*columns, strict=True):
+            rows, boxes = select_boxes(
+                boxes,
+                scores * (labels != UNKNOWN),
+                labels,
+                size,
+                settings.threshold or 0,
+                settings,
+                per_label=per_label,
+            )
+            yield boxes, torch.full_like(rows, UNKNOWN) if settings.relabel else labels[rows], scores[rows]
 
     def without_duplicates(self, batch: Batch, entities: Tensor) -> Tensor:
         """Log-scores [N, C] of relabelled boxes, where none can take the label of a better box on the same object."""
@@ -116,11 +124,10 @@ def select_boxes(
     from torchvision.ops import nms  # slow to import
 
     boxes = boxes.clamp(min=0).minimum(size.repeat(2))
-    valid = (boxes[:, 2:] > boxes[:, :2]).all(1) & (scores > threshold)
+    valid = ((boxes[:, 2:] > boxes[:, :2]).all(1) & (scores > threshold)).nonzero()[:, 0]
     groups = labels * per_label
     apart = boxes / size.repeat(2) + torch.stack([groups // 64, groups % 64], 1).repeat(1, 2)  # a unit square a group
-    rows = nms(apart, torch.where(valid, scores, -1), settings.overlap)
-    rows = rows[valid[rows]][: 3 * (settings.max_boxes or 0) + 10]
+    rows = valid[nms(apart[valid], scores[valid], settings.overlap)][: 3 * (settings.max_boxes or 0) + 10]
     if settings.overlap != 1:
         rows = rows[~_nested_with_a_better_box(boxes[rows], labels[rows])]
     return rows[: settings.max_boxes], boxes[rows[: settings.max_boxes]]
