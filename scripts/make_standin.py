@@ -18,6 +18,7 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image, ImageDraw
 from tqdm import tqdm
+from tqdm.contrib.concurrent import thread_map
 
 from sgp.data.readers import vg_reference as reference
 from sgp.data.readers.vg150 import FRAME, SPLIT_CODES
@@ -67,9 +68,14 @@ def make_standin(
         write_list(folder / "region_descriptions.json", _regions(rows, random))
     if images:
         runs = np.split(np.arange(len(boxes)), starts(box_counts)[1:-1])
-        for name, size, run in zip(tqdm(files, "images", delay=2), sizes, runs, strict=True):
-            (folder / name).parent.mkdir(exist_ok=True)
-            _image(size, boxes[run], labels[run], random).save(folder / name, quality=90)
+
+        def save(row: int) -> None:
+            (path := folder / files[row]).parent.mkdir(exist_ok=True)
+            _image(sizes[row], boxes[runs[row]], labels[runs[row]], np.random.default_rng([seed, row])).save(
+                path, quality=90
+            )
+
+        thread_map(save, range(rows), desc="images", delay=2)
 
 
 def write_list(path: Path, items: Iterable[str]) -> None:
