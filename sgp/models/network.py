@@ -150,7 +150,7 @@ class SceneGraphNet(nn.Module):
             if isinstance(layer, nn.Dropout):
                 layer.train(self.training and self.baseline_dropout)
         with _frozen(batch.boxes.device):
-            scores = self.relation_model(batch)
+            scores = self.relation_model(map_tensors(_without_bf16, batch))
         self.relation_model.train(was_training)
         return replace(batch, baseline=as_baseline(scores))
 
@@ -293,6 +293,10 @@ def with_noise(scores: Scores, batch: Batch, spread: float) -> Scores:
     entities = scores.entities + spread / 2 * torch.randn_like(scores.entities)
     predicates = scores.predicates + spread * torch.randn_like(scores.predicates)
     return Scores(batch.entity_scores(entities), predicates.log_softmax(1))
+
+
+def _without_bf16(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.dtype == torch.bfloat16 else tensor
 
 
 @contextmanager

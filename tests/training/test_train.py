@@ -55,6 +55,15 @@ def test_images_without_boxes_or_relations_give_finite_losses(shapes, tmp_path, 
         assert len(losses) >= 30 and np.isfinite(losses).all() and max(losses) > 0
 
 
+def test_a_refiner_trains_in_bf16_together_with_its_baseline(few):
+    common = ["train", "data.store=few.h5", "trainer.workers=0", "trainer.log_every=1"]
+    sgp(*common, *TINY, "pooler=layout", "pooler.width=8", "trainer.epochs=0", "run_dir=base")
+    keys = ["model=gpi_no_attention", "baseline=base", "trainer.stages=[pooler,relation_model,refiner]", *SMALL]
+    sgp(*common, *keys, "trainer.precision=bf16", "trainer.epochs=1", "run_dir=gpi")
+    losses = [line["train/loss"] for line in log_of(few / "gpi") if "train/loss" in line]
+    assert losses and np.isfinite(losses).all()
+
+
 def test_the_best_checkpoint_follows_the_monitor_and_training_stops_early(gpi, tmp_path):
     options = ["trainer.monitor=predcls/mR@20", "trainer.patience=2", "trainer.epochs=40", "trainer.learning_rate=0.01"]
     assert "Stopped early" in sgp(*gpi, *options, f"run_dir={tmp_path}").err
