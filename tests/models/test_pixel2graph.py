@@ -8,6 +8,11 @@ import torch
 from torch.testing import assert_close
 
 import sgp
+from sgp.batch import Images
+from sgp.data.boxes import Boxes
+from sgp.data.loader import Loader
+from sgp.data.sampling import BatchIndices
+from sgp.graph import Graphs
 from sgp.models.layers.slots import Slots
 from tests import commands
 from tests.detection.painted import TINY, painted_store, three_boxes
@@ -38,6 +43,17 @@ def test_an_image_depends_neither_on_its_batch_nor_on_the_order_of_its_boxes():
 
     backwards = replace(scenes[0], boxes=scenes[0].boxes[::-1], labels=scenes[0].labels[::-1])
     assert_close(made.scores(net, [backwards], images[:1]).predicates.flip(0), alone[0].predicates)
+
+
+@pytest.mark.quick
+def test_a_process_that_gets_no_image_has_the_same_terms_at_zero():
+    net, random = made.untrained("pixel2graph"), np.random.default_rng(0)
+    boxes, terms = Boxes(Graphs.of(made.VOCABULARY, [made.graph(3, random)])), []
+    for count in 1, 0:
+        batch, targets = next(Loader(boxes).examples([BatchIndices(np.arange(count), np.zeros(count, bool))]))
+        images = Images(torch.full((count, 2), 32.0), torch.ones(count, 2), made.pixels(count, random))
+        terms.append(net.loss(replace(batch, images=images), targets))
+    assert terms[1] == dict.fromkeys(terms[0], 0) and sum(terms[1].values()).requires_grad
 
 
 def test_it_learns_from_pixels_as_a_row_of_a_table(tmp_path):

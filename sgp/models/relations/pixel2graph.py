@@ -25,6 +25,7 @@ from sgp.models.layers.slots import Slots, cell_at, centre_of, grid_of
 
 BOX_CHANNELS = 16  # for the boxes' centres, and as many for their areas
 FLOOR = 1e-7  # the probability of a relation that no slot found
+TERMS = ("entities", "relation_heatmap", "relation_slots", "push")
 
 
 class Hourglass(nn.Module):
@@ -88,6 +89,8 @@ class Pixel2Graph(Model):
 
     def loss(self, batch: Batch, targets: Targets) -> dict[str, Tensor]:
         """The paper's own terms, whatever `loss=` is."""
+        if not batch.packing.num_graphs:  # one of several processes may get no image
+            return dict.fromkeys(TERMS, 0 * self.label_channels.weight.sum())
         maps, centres, h_i, label_logits = self._encoded(batch)
         packing, grid = batch.packing, grid_of(maps)
         pair, predicate = targets.predicates[:, 1:].nonzero().unbind(1)
@@ -100,12 +103,8 @@ class Pixel2Graph(Model):
             heatmap, slots = self.relations.loss(maps[image], cells, losses)
             of_heatmap, of_slots = of_heatmap + heatmap, of_slots + slots
         apart = ((h_i[packing.subject] - h_i[packing.object]).square().sum(1) + 1e-6).sqrt()
-        return {
-            "entities": nll_loss(label_logits.log_softmax(1), targets.labels, ignore_index=UNKNOWN, reduction="sum"),
-            "relation_heatmap": of_heatmap,
-            "relation_slots": of_slots,
-            "push": (self.margin - apart).relu().sum(),
-        }
+        of_labels = nll_loss(label_logits.log_softmax(1), targets.labels, ignore_index=UNKNOWN, reduction="sum")
+        return dict(zip(TERMS, (of_labels, of_heatmap, of_slots, (self.margin - apart).relu().sum()), strict=True))
 
     def _losses(self, h_ends: Tensor, predicates: Tensor, midpoints: Tensor, outputs: Tensor) -> Tensor:
         """[T, S] the pull and the cross-entropy of each true relation in each slot of its cell.
