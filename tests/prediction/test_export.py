@@ -67,6 +67,8 @@ def test_onnxruntime_gives_pytorchs_graphs_for_any_number_of_boxes(sgdet_run, st
     assert re.match(rf"{first.score:.2f} {first.subject} \[.*\] {first.predicate} {first.object} ", printed)
 
     with mock.patch.object(Exporter, "_trace", lambda _, path: shutil.copy(out / "model.onnx", path)):  # it is slow
+        other = sgp("export", f"checkpoint={sgdet_run}", "detector.threshold=0", f"run_dir={out / 'no'}", check=False)
+        assert "onnxruntime and PyTorch differ" in other.error
         said = sgp("export", f"checkpoint={sgdet_run}", *keys, "int8=true", f"run_dir={out / 'int8'}").err
     assert re.search(r"F1 on val is \d+\.\d in 8 bits, and \d+\.\d in PyTorch", said)
     assert "QuantizeLinear" in {node.op_type for node in onnx.load(out / "int8/model.onnx").graph.node}

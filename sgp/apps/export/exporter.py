@@ -18,6 +18,7 @@ from sgp.apps.export.onnx_network import OUTPUTS, OnnxNetwork
 from sgp.apps.export.onnx_session import OnnxSession, inputs_of
 from sgp.apps.export.quantisation import quantise, val_f1
 from sgp.apps.predict.pipeline import Pipeline
+from sgp.data.images import load_image
 from sgp.data.store import Store
 from sgp.errors import SgpError
 from sgp.graph import SceneGraph, Task
@@ -130,17 +131,22 @@ class Exporter:
 
     def _check(self, path: Path) -> None:
         """Rounding may change which box wins a near tie, so one image that agrees is enough."""
+        images, differs = _images_to_check(self.run), False
         try:
             session = OnnxSession(path)
+            outputs = [session.run(["triple_scores"], image)[0][:CHECKED_TRIPLES] for image in images]
         except Exception as error:  # onnxruntime's errors share no class
             raise self._refusal(f"onnxruntime cannot run it ({_root_cause(error)})") from error
-        for image in _noise_images():
-            found = session.run(["triple_scores"], image)[0][:CHECKED_TRIPLES]
+        for image, found in zip(images, outputs, strict=True):
             graph = self._graph(image)
             expected = graph.triple_scores()[graph.leading_rows(CHECKED_TRIPLES)]
-            if found.shape == expected.shape and np.allclose(found, expected, rtol=TOLERANCE, atol=1e-9):
+            if found.shape != expected.shape or not np.allclose(found, expected, rtol=TOLERANCE, atol=1e-9):
+                differs = True
+            elif len(expected):
                 return
-        raise self._refusal("onnxruntime and PyTorch give different scores; the model must ignore a batch's padding")
+        if differs:
+            raise self._refusal("onnxruntime and PyTorch differ in their scores; a model must ignore a batch's padding")
+        log.warning("The file's scores could not be checked: the run finds no relation in the images that were tried")
 
     def _graph(self, image: Image.Image) -> SceneGraph:
         return self.pipeline([self.pipeline.prepare(image)], self.debias, tde=self.tde)[0]
@@ -153,11 +159,14 @@ def _root_cause(error: BaseException) -> str:
     return _root_cause(error.__cause__) if error.__cause__ else str(error).strip().partition("\n")[0][:200]
 
 
-def _noise_images() -> Iterator[Image.Image]:
-    """Patches of random colours, in which a detector finds something."""
-    random = np.random.default_rng(0)
-    for _ in range(CHECKED_IMAGES):
-        yield Image.fromarray(random.integers(256, size=(6, 8, 3), dtype=np.uint8)).resize((640, 480))
+def _images_to_check(run: Run) -> list[Image.Image]:
+    """Patches of random colours, in which an untaught detector finds something, and val images if they are at hand."""
+    noise = np.random.default_rng(0).integers(256, size=(CHECKED_IMAGES, 6, 8, 3), dtype=np.uint8)
+    images = [Image.fromarray(each).resize((640, 480)) for each in noise]
+    with contextlib.suppress(SgpError):
+        paths = Store.open(run.store_path).image_paths("val")[:CHECKED_IMAGES]
+        images += [load_image(path, upright=True) for path in paths]
+    return images
 
 
 @contextlib.contextmanager
