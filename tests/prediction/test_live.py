@@ -75,6 +75,16 @@ def test_a_slow_model_gets_the_newest_frame(clip):
         assert first < 29 and [frame.number for frame in frames] == [29]
 
 
+def test_a_clock_that_jumps_back_does_not_hurry_the_frames_after_it(clip, monkeypatch):
+    monkeypatch.setattr(live, "LONGEST_WAIT", 0.5)
+    waits, stop = [], threading.Event()
+    monkeypatch.setattr(live.time, "monotonic", lambda: sum(waits))
+    stop.wait = waits.append
+    with serving(lambda: clip * 2) as url:
+        assert len([*live.live_source(url, 5)._played(1, stop)]) == 60
+    assert sum(waits) == pytest.approx(2 / live.CATCH_UP, abs=0.1)
+
+
 def test_a_stream_that_stalls_fails_with_whole_files(predict, image, out):
     over = threading.Event()
     with serving(lambda: motion_jpeg(image, 5), "multipart/x-mixed-replace; boundary=frame", over.wait) as url:

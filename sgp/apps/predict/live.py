@@ -75,7 +75,7 @@ class Live:
             for number, frame in decoded(_packets(container, stream), stream, self.name):
                 seconds = frame.time if has_clock and frame.time is not None else time.monotonic() - began
                 start = seconds if start is None else start
-                if (wait := origin + (seconds - start) / CATCH_UP - time.monotonic()) > LONGEST_WAIT:
+                if abs(wait := origin + (seconds - start) / CATCH_UP - time.monotonic()) > LONGEST_WAIT:
                     origin, wait = origin - wait, 0
                 if stop.wait(max(wait, 0)):
                     return
