@@ -21,7 +21,8 @@ def _next_command(store: Store) -> str:
         return command_line("eval", {"checkpoint": "RUN", "data.store": store.path})
     if len(store.vocabulary.predicates) == 1:
         return command_line("train", {"data.store": store.path, "experiment": "sgdet", "model": "detector"})
-    if store.images is not None and store.origin.source == "label_studio":
-        return command_line("train", {"data.store": store.path, "experiment": "sgdet"})
-    backbone = "none" if store.images is None else "tiny" if store.origin.source == "shapes" else "dinov2_small"
-    return command_line("train", {"data.store": store.path, "model": "baseline", "backbone": backbone})
+    if store.images is None or store.origin.source == "shapes":
+        keys = {"model": "baseline", "backbone": "none" if store.images is None else "tiny"}
+    else:
+        keys = {"experiment": "sgdet"} if store.origin.source in ("coco", "label_studio") else {}
+    return command_line("train", {"data.store": store.path, **keys})
