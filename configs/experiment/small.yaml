@@ -4,7 +4,6 @@ defaults:
   - override /backbone: timm
   - override /pyramid: context
   - override /pooler: layout
-  - override /augment: default
   - override /model: baseline
 
 backbone:

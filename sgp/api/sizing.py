@@ -80,5 +80,8 @@ def with_canvas(config: Config, train: Graphs) -> Config:
     needed = min(np.clip(SMALL_BOX_PIXELS / max(small, 1e-6), *CANVAS_SIDES), np.median(full_sizes))
     if backbone["size"] == "auto":
         chosen["backbone.size"] = CANVAS_STEP * max(round(needed / CANVAS_STEP), 1)
+        if needed == CANVAS_SIDES[1] and (pixels := small * needed) < SMALL_BOX_PIXELS / 2:
+            message = "A tenth of the boxes get %.0f pixels a side or less: raise backbone.size, or cut the images up"
+            log.warning(message, pixels)
     log.info("For these images and their small boxes: %s", " ".join(f"{key}={value}" for key, value in chosen.items()))
     return merged(config, chosen)

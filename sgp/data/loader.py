@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader
 from sgp.batch import Batch, Features, Images, Scores, Targets, map_tensors, to_device, with_given_labels
 from sgp.data.boxes import Boxes
 from sgp.data.examples import Example, ImageFormat
-from sgp.data.images import load_image
+from sgp.data.images import load_image, to_rgb
 from sgp.data.packer import Packer, Rows, padded, without_boxes
 from sgp.data.sampling import BatchIndices
 from sgp.errors import SgpError, first_few
@@ -169,7 +169,8 @@ class Loader:
                 )
                 example = self.transform(Example.of(image, self.graphs[row]))
             graphs.append(example.graph(self.graphs[row]))
-            images.append(self.image_format(example.image, example.image.size))
+            rgb = example.image if example.image.mode == "RGB" else to_rgb(example.image)
+            images.append(self.image_format(rgb, rgb.size))
         return Packer(Boxes(Graphs.of(self.graphs.vocabulary, graphs))), Images.joined(images)
 
     def _with_tables(self, batch: Batch, rows: Rows, images: Images | None) -> Batch:

@@ -220,7 +220,7 @@ def _trainer(
     transform = recipe.transform(truth) if recipe.transform and inputs else None
     if transform:
         log.info("Augmenting with %s", transform)
-    loaders = [each.loader(transform) for each in inputs]
+    loaders = [each.loader(None if each.given else transform) for each in inputs]  # detected boxes stay as found
     if net.trained == {"refiner"} and settings.baseline_dropout and net.backbone and net.backbone.settings.fine_tuned:
         net.baseline_noise = runtime.on_main(
             lambda: matching_noise(net, loaders[0], val_loaders[Task.SGCLS], criterion)
@@ -329,5 +329,8 @@ def check(job: Job, runtime: Runtime) -> None:
             raise SgpError("trainer.cuda_graphs=true needs one process on one GPU")
         if settings.padded and (recipe.transform or {"backbone", "pyramid", "detector"} & set(phase.trains)):
             raise SgpError("trainer.fixed_shapes, cuda_graphs and compile need cached features, so a frozen backbone")
+        if settings.batch_size < runtime.processes:
+            message = "%d processes share trainer.batch_size=%d, so some stand idle: raise it to at least %d"
+            log.warning(message, runtime.processes, settings.batch_size, runtime.processes)
         weight = torch.zeros(1, 1, requires_grad=True)
         recipe.optimizer.build([{"params": [weight]}], replace(settings, cuda_graphs=False))

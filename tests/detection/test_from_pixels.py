@@ -121,6 +121,15 @@ def test_the_canvas_follows_the_images_and_their_small_boxes(size, box, expected
     assert with_canvas(config | {"trainer": {"batch_size": 2}}, mixed)["backbone"]["aspect"] == 1.25
 
 
+@pytest.mark.quick
+def test_boxes_that_stay_tiny_on_the_largest_canvas_are_warned_of(caplog):
+    config = {"backbone": {"size": "auto", "aspect": "auto"}, "trainer": {"batch_size": 1}}
+    graph = replace(three_boxes(np.random.default_rng(0)), size=(4000, 4000))
+    for box, is_warned in (100, False), (12, True):
+        with_canvas(config, Graphs.of(VOCABULARY, [replace(graph, boxes=np.float32([[0, 0, box, box]] * 3))]))
+        assert ("get 3 pixels a side" in caplog.text) == is_warned
+
+
 def test_the_schedule_is_completed_in_the_minutes_that_are_given_even_with_a_pause(store, monkeypatch, tmp_path):
     """On a clock that only a step moves, by two seconds."""
     step, start = loop.Step.__call__, loop.time.monotonic()

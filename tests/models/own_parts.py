@@ -22,7 +22,8 @@ class Relabel(Transform):
         self.label = label
 
     def __call__(self, example):
-        return replace(example, labels=torch.full_like(example.labels, self.label))
+        grey = example.image.convert("L")  # a transform need not return RGB
+        return replace(example, image=grey, labels=torch.full_like(example.labels, self.label))
 
 
 class Colours(Network):
