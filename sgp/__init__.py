@@ -125,10 +125,17 @@ def load(
     return Predictor(Path(run).expanduser(), str(device), detector or {}, precision, backbone, labels, predicates)
 
 
-def _draw(graph: SceneGraph, path: str | PathLike[str] | None, top: int | None, min_score: float | None) -> "Figure":
+def _draw(
+    graph: SceneGraph,
+    path: str | PathLike[str] | None,
+    top: int | None,
+    min_score: float | None,
+    image: str | PathLike[str] | None,
+) -> "Figure":
+    from sgp.data.images import load_image
     from sgp.reporting.drawing.figure import draw, save  # matplotlib is slow to import
 
-    figure = draw(graph, top=top, min_score=min_score)
+    figure = draw(graph, load_image(Path(image), upright=True) if image else None, top=top, min_score=min_score)
     if path is not None:
         save(figure, path)
     return figure

@@ -186,6 +186,8 @@ class SceneGraph:
             record["image_id"] = int(self.image_id) if is_integer else self.image_id
         if self.file:
             record["file"] = self.file
+        if self.is_final:
+            record["final"] = True
         return json.dumps(record | {"entities": entities, "relations": relations}, ensure_ascii=False)
 
     @classmethod
@@ -228,6 +230,7 @@ class SceneGraph:
             image_id="" if record.image_id is None else str(record.image_id),
             file=record.file or "",
             fields=entity_fields(line) if fields else None,
+            is_final=relations and record.final is True,
         )
 
     def flat_fields(self) -> list[dict[str, str | float]]:
@@ -265,15 +268,18 @@ class SceneGraph:
         *,
         top: int | Literal["auto"] | None = "auto",
         min_score: float | None = None,
+        image: str | PathLike[str] | None = None,
     ) -> "Figure":
         """The boxes and arrows on the image. `path` saves it too, as .png, .jpg, .svg or .pdf.
+
+        A graph that was read from JSON has no pixels, so give it its `image` file.
 
         A final graph is drawn whole. Of another prediction, the `top` 12 relations are drawn with their scores, down to
         a `min_score` of 0.1; `min_score=0` draws all of the `top` relations, without scores.
         """
         if top == "auto":
             top = None if self.is_final else TOP_DRAWN
-        return SceneGraph.renderer(self, path, top, min_score)
+        return SceneGraph.renderer(self, path, top, min_score, image)
 
     def _repr_png_(self) -> bytes:
         """How a notebook shows it."""

@@ -39,6 +39,7 @@ class BoxesLine(Struct, kw_only=True):
     entities: list[Entity]
     image_id: str | int | None = None
     file: str | None = None
+    final: Any = False  # another tool may use this name for something else
 
 
 class GraphLine(BoxesLine, kw_only=True):

@@ -57,6 +57,15 @@ def test_python_gives_the_final_graph_and_draws_all_of_it(predictor, image):
     assert many.to_json() == predictor.predict(image, final=True).to_json() and many.is_final
 
 
+def test_a_final_graph_that_is_read_back_is_drawn_as_before(predictor, image, tmp_path):
+    image.save(path := tmp_path / "a.png")
+    boxes = [[9 * n, 6 * n, 9 * n + 20, 6 * n + 25] for n in range(5)]
+    final = predictor.predict(path, boxes, final=True, min_score=0)
+    final.draw(tmp_path / "before.png")
+    SceneGraph.from_json(final.to_json(), final.vocabulary).draw(tmp_path / "after.png", image=path)
+    assert (tmp_path / "before.png").read_bytes() == (tmp_path / "after.png").read_bytes()
+
+
 def test_the_users_fields_reach_every_format_and_coco_is_read_back_unchanged(predict, image, images, out, tmp_path):
     given = [line(f"{n}.png", [[1.1, 2, 30.7, 40.3], [20, 20, 50, 50], [0, 30, 9, 60]]) for n in "abc"]
     own = {"id": "n7", "text": TEXT, "attributes": {"rotation": 30, "red": True}, "@frame": "\x07", "time": 3}
