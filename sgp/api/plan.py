@@ -20,7 +20,7 @@ from sgp.api.config import Config, compose, merged, settings_of
 from sgp.api.config_merge import FAST_PATH_KEYS, FIRST_PHASES, NETWORK_SECTIONS, picked
 from sgp.api.recipes import experiment_of, with_recipe
 from sgp.api.shared import open_store
-from sgp.api.sizing import LENGTHS, sized, with_canvas
+from sgp.api.sizing import LENGTHS, log_sizes, sized, with_canvas
 from sgp.data.provenance import images_digest
 from sgp.data.store import Store
 from sgp.data.text.word_vectors import WordSettings
@@ -102,7 +102,9 @@ class _Planner:
         if last == "refiner":
             of_baseline = self.runs["baseline"].config() if baseline else self.configs["relation_model"]
             self.config = config_merge.with_loss_of(of_baseline, self.config, self.chosen)
-        self.config = self.configs[last] = with_canvas(sized(self.config, len(train)), train)
+        unsized = self.configs | {last: self.config}
+        self.configs = {stage: sized(config, len(train)) for stage, config in unsized.items()}
+        self.config = self.configs[last] = with_canvas(self.configs[last], train)
         if (detector := self.configs.get("detector")) and detector["trainer"]["monitor"] == "recall_and_ap":
             detector["trainer"]["monitor"] = "sgdet/mAP50"  # it predicts no relations
         self._add_new_stages()
@@ -111,6 +113,7 @@ class _Planner:
         self.configs[last] = self.config
         for phase in phases:
             self.configs[phase.last] = self._with_augment(self.configs[phase.last], "backbone" in phase.trains)
+            log_sizes(unsized[phase.last], self.configs[phase.last], len(train))
         self.config = self.configs[last]
 
         if last == "detector":  # it has no model to relabel its boxes
@@ -246,8 +249,7 @@ class _Planner:
             own["model"] = {"name": earlier.name, "_target_": earlier.target, **earlier.settings}
             own["words"] = self.config["words"] | {"use": earlier.word_width > 0}
             keys += ["trainer.epochs"] * (self.config["trainer"]["epochs"] == 0)  # the weights are only carried over
-        own = merged(own | {"augment": {}}, picked(self.config, keys))
-        return sized(own, len(self.store.split("train")))
+        return merged(own | {"augment": {}}, picked(self.config, keys))
 
     def _add_new_stages(self) -> None:
         config = self.config

@@ -32,17 +32,25 @@ BY_SIZE = re.compile(r"by_size\((.*),(.*)\)")
 
 def sized(config: Config, train_images: int) -> Config:
     """The configuration with a number for each `by_size`."""
+    return merged(config, _values(config, train_images))
+
+
+def log_sizes(config: Config, used: Config, train_images: int) -> None:
+    """Those of `config`'s `by_size` values that still stand in `used`."""
+    standing = dict(flat(used))
+    values = {key: value for key, value in _values(config, train_images).items() if standing.get(key) == value}
+    if listed := " ".join(f"{key}={str(value).lower()}" for key, value in values.items()):
+        images = config["trainer"]["sized_for"] or train_images
+        log.info("For %s training images, %s gets %s", f"{images:,}", config["model"]["name"], listed)
+
+
+def _values(config: Config, train_images: int) -> dict[str, float]:
     images = typed(PositiveInt | None, config["trainer"]["sized_for"], "trainer.sized_for") or train_images
-    values = {
+    return {
         key: _value(key, ends.groups(), images)
         for key, value in flat(config)
         if isinstance(value, str) and (ends := BY_SIZE.fullmatch(value))
     }
-    if values:
-        listed = " ".join(f"{key}={str(value).lower()}" for key, value in values.items())
-        rule = f"by_size runs from {SMALL:,} to {LARGE:,}"
-        log.info("For %s training images (%s), %s gets %s", f"{images:,}", rule, config["model"]["name"], listed)
-    return merged(config, values)
 
 
 def _value(key: str, ends: tuple[str, ...], images: int) -> float:

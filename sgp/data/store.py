@@ -137,7 +137,8 @@ class Store:
 
 
 def no_store(path: Path) -> SgpError:
-    return SgpError(f"there is no store at {path}: write one with `sgp preprocess`, or set data.store=FILE.h5")
+    other = min(path.parent.glob("*.h5"), default="FILE.h5")
+    return SgpError(f"there is no store at {path}: write one with `sgp preprocess`, or set data.store={other}")
 
 
 def write_store(

@@ -150,6 +150,7 @@ def _comparison(summary: TaskSummary) -> Table | None:
     debias = f"; debias={comparison.other_debias:g}" if comparison.other_debias else ""
     notes = [heading(summary), f"Minus: {_described(comparison.other)}{debias}{'; tde=true' * comparison.other_tde}."]
     notes += [note for note in caveats(comparison.other) if note not in caveats(summary.source)]
+    notes += [f"{NEVER_BEAT_START} An untrained refiner is its baseline."] * summary.source.never_beat_start
     notes.append(f"Points, with the 95% paired bootstrap interval over images; {NOISE}")
     cells = {name: signed(gap) for name, gap in comparison.differences.items()}
     return replace(_by_family(" ".join(notes), cells), title=f"Difference from {comparison.other.model}")

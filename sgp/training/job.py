@@ -106,7 +106,7 @@ def fit(job: Job, runtime: Runtime) -> Run:
             logger.summary({f"best/val/{name}": value for name, value in progress.best.items()})
             logger.model(run.group, [run.checkpoint("best"), run.path / RECORD, run.path / CONFIG])
     if parameters and job.recipes[-1].trainer.epochs and not progress.best_epoch:
-        log.warning("No epoch did better on val than the start, so the run keeps its start")
+        log.warning("No epoch did better on val than the start, so the run keeps its start; try more images or epochs")
     _warn_of_weak_detector(job, progress.best)
     return run
 

@@ -114,6 +114,8 @@ class Trainer:
                 self.save()
         if self.has_more():
             log.info("Stopped early: no gain in val %s for %d epochs", self.settings.monitor, self.settings.patience)
+        elif progress.time_spent >= 1:
+            log.info("Its share of trainer.minutes is spent, and its learning rate has run its course")
         return progress
 
     def has_more(self) -> bool:

@@ -150,6 +150,7 @@ def test_earlier_graphs_are_neither_overwritten_nor_taken_for_input(predict, ima
     predict(**keys)
     first = read(images / "graphs.jsonl")
     assert "resume=true" in predict(**keys, check=False).error
+    assert "top=1, not 2: choose another run_dir" in predict(**keys | {"top": 2}, check=False).error
     image.save(images / "new.png")
     predict(**keys, resume=True)
     old, new = read(images / "graphs.jsonl")

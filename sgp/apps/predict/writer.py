@@ -224,14 +224,15 @@ class PredictionWriter:
         return asdict(typed(PredictConfig, read_json(path), f"{path}: config")) if path.is_file() else {}
 
     def _check_resumable(self, *, resume: bool) -> None:
-        if not resume:
-            raise SgpError(f"{self.path} has graphs already: choose another run_dir, or go on with resume=true")
         # A folder without a record of its inputs names the networks in another way, and none of its graphs is kept.
         earlier, unchecked = self._earlier_config(), ["format"]
         unchecked += [] if (self.path / INPUTS).exists() else ["weights", "detector", "calibration", "top"]
         for key, value in asdict(self.config).items():
             if key not in unchecked and earlier[key] != value:
-                raise SgpError(f"cannot resume {self.path}: it was made with {key}={earlier[key]}, not {value}")
+                difference = f"it was made with {key}={earlier[key]}, not {value}"
+                raise SgpError(f"{self.path} has graphs already, and {difference}: choose another run_dir")
+        if not resume:
+            raise SgpError(f"{self.path} has graphs already: choose another run_dir, or go on with resume=true")
 
     def _remove_files_of(self, key: Key) -> None:
         """With the folders that this leaves empty."""

@@ -49,12 +49,12 @@ def split_files(root: Path | None, pattern: str, needed: str, *, named: bool = F
 def unknown_layout(root: Path, needed: str, hint: str = "") -> SgpError:
     """The error for a folder that lacks `needed`: what it holds instead, and the layouts that are read."""
     entries = [path.name + "/" * path.is_dir() for path in visible(root, "*")]
-    lines = [f"{root} has no {needed}{f': {hint}' if hint else ''}. It holds {first_few(entries, 8) or 'nothing'}."]
-    lines += [
+    found = [
         f"{path.relative_to(root)} is read by data={source} data.root={path.parents[pattern.count('/')]}."
         for source, patterns in LAYOUTS.items()
         for pattern in patterns
         for path in (visible(root, pattern) or visible(root, f"*/{pattern}"))[:1]
     ]
     layouts = "; ".join(f"data={source} ({' or '.join(patterns)})" for source, patterns in LAYOUTS.items())
-    return SgpError(" ".join([*lines, f"The layouts that are read: {layouts}"]))
+    lacks = f"{root} has no {needed}{f': {hint}' if hint else ''}. It holds {first_few(entries, 8) or 'nothing'}."
+    return SgpError(" ".join([lacks, *(found or [f"The layouts that are read: {layouts}"])]))

@@ -87,7 +87,8 @@ def read(options: ReaderOptions, *, root: Root, predicate: ClassName | None = No
         collector.add(split, stem if stems[stem] == 1 else file, list(boxed.values()), relations, file=file, size=size)
     splits, found = measure(collector.splits(stats), images, stats, upright=True)  # a browser applies EXIF rotation
     splits, units = fractions_to_pixels(splits, stats)
-    origin = Origin("label_studio", home.resolve().name, box_units=units, upright=True)
+    title = (root if isinstance(root, Path) else home).resolve().name
+    origin = Origin("label_studio", title, box_units=units, upright=True)
     drafted = {file for (_, file), page in chosen.items() if page.is_drafted}
     return Source(splits, origin, found, advice=ADVICE, drafted=drafted)
 

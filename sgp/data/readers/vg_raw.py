@@ -87,7 +87,7 @@ def read(
         "Rebuilt from the raw files, so not comparable with published VG150 results. For data of your own, "
         "data.visual_genome=false keeps every name and box."
         if visual_genome
-        else "Read as your own data, with every name and box: data.visual_genome=true applies Visual Genome's rules."
+        else "Read as your own data, with its own names: data.visual_genome=true applies Visual Genome's rules."
     )
     title = "VG150-like" if visual_genome else source.root.resolve().name
     return Source(splits, Origin("vg_raw", title), images, source.captions, ADVICE, published=visual_genome)
