@@ -6,7 +6,6 @@ import hashlib
 import inspect
 import json
 import sys
-import sysconfig
 import textwrap
 from collections.abc import Iterator
 from functools import cache
@@ -20,7 +19,8 @@ import numpy as np
 
 from sgp.checksums import checksum
 
-LIBRARIES = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
+LIBRARY_FOLDERS = {"site-packages", "dist-packages"}  # of any environment, since one may build on another
+OURS = ("sgp", "torch", "torchvision")  # never the user's, wherever they lie
 Code = type | FunctionType
 
 
@@ -37,7 +37,7 @@ def identity(*parts: Any) -> str:
 
 
 def is_users(code: Code) -> bool:
-    return code.__module__.partition(".")[0] not in ("sgp", "torch", "torchvision")
+    return code.__module__.partition(".")[0] not in OURS
 
 
 def _content(part: Any) -> Any:
@@ -149,4 +149,5 @@ def _is_own(module: ModuleType, package: str) -> bool:
     if package == "sgp":
         return module.__name__.startswith(("sgp.models.", "sgp.data.transforms"))
     top, file = module.__name__.partition(".")[0], getattr(module, "__file__", None)
-    return top == package or (top != "sgp" and file is not None and not file.startswith(LIBRARIES))
+    is_library = top in OURS or top in sys.stdlib_module_names or not file or LIBRARY_FOLDERS & {*Path(file).parts}
+    return top == package or not is_library
