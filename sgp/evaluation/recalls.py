@@ -1,7 +1,7 @@
 """From the rank of each true relation to every recall, its interval, and the difference between two models."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
@@ -71,7 +71,11 @@ class Recalls:
         return [100 * float(part / whole) if whole else None for part, whole in zip(found, total, strict=True)]
 
     def resampled(self, seed: int) -> dict[str, Floats]:
-        """[RESAMPLES] of each metric, over images drawn with replacement. A seed draws the same ones for any model."""
+        """[RESAMPLES] of each metric, over images and runs drawn with replacement, the same ones for any model."""
+        if (count := len(self.ranks)) > 1:
+            runs = [replace(self, ranks=ranks[None]).resampled(seed) for ranks in self.ranks]
+            shares = np.random.default_rng([seed, count]).multinomial(count, [1 / count] * count, RESAMPLES).T / count
+            return {name: (shares * [run[name] for run in runs]).sum(0) for name in runs[0]}
         blocks = [self._weighted(weights, KS) for weights in draws(self.num_images, seed)]
         return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 

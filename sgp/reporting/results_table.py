@@ -161,6 +161,7 @@ class Results:
         ):
             if any(cells):
                 columns[f"Training\n{name}"] = cells + [""] * len(cited)
+        notes += ["The best mean is bold."] * (bool(bold) and not short_names)
         notes += self._notes()
         if cited:
             notes.append(f"Published rows are from {HERZIG}; their backbone was trained as a detector on VG150.")
@@ -176,8 +177,7 @@ class Results:
             if self.gaps.get(row.key)
         ]
         notes = (
-            f"Each model minus {self._name(self.baseline)}, on {self.protocol}. Points, with the 95% paired bootstrap "
-            f"interval over images, each image's recall being its mean over the seeds; {NOISE}",
+            f"Differences from {self._name(self.baseline)}. {self.protocol}. Points, with {self._interval}",
             *self._notes(),
         )
         header = ["Model", *(_heading(*column) for column in columns)]
@@ -193,7 +193,7 @@ class Results:
         reference = f" The reference is {self._name(self.baseline)}." * bool(self.reference)
         return replace(
             table,
-            caption=f"{table.caption}{reference} The difference has its 95% paired bootstrap interval; {NOISE}",
+            caption=f"{table.caption}{reference} The difference has {self._interval}",
             header=[*table.header, f"{TITLES[task]} {name}\nminus {self._role}"],
             rows=[[*row, gap] for row, gap in zip(table.rows, gaps, strict=True)],
         )
@@ -207,6 +207,11 @@ class Results:
                 fmean(row.values(task, f"mR@{k}")),
             )
         return points
+
+    @property
+    def _interval(self) -> str:
+        over = "images and seeds" if any(row.num_seeds > 1 for row in self.rows) else "images"
+        return f"the 95% paired bootstrap interval over {over}; {NOISE}"
 
     @property
     def _role(self) -> str:

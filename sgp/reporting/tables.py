@@ -61,6 +61,10 @@ class Table:
     def latex(self, label: str) -> str:
         columns = range(len(self.header))
         rows = [[_latex(cell) for cell in row] for row in ([self._name(column) for column in columns], *self.rows)]
+        for cells in rows[1:]:
+            cells[self.words :] = [
+                re.sub(r"-(?=\d)", "$-$", cell).replace("{*}", "$^*$") for cell in cells[self.words :]
+            ]
         for row, column in self.bold:
             rows[row + 1][column] = rf"\textbf{{{rows[row + 1][column]}}}"
         header, *body = (" & ".join(row) + r" \\" for row in rows)

@@ -34,7 +34,7 @@ OTHER_MEANINGS = {
 }
 PERCENT = "Percent, with the 95% bootstrap interval over images."
 INCOMPLETE = "Recall comes first: these annotations are incomplete, so precision and F1 count many true edges as false."
-NOISE = "* marks an interval without 0, so more than noise."
+NOISE = "* marks an interval without 0."
 SEEN_TEST = "† Its pretrained networks may have seen this data's test images."
 NEVER_BEAT_START = "‡ No epoch did better on val than the start, so the start is what is scored."
 

@@ -47,10 +47,12 @@ def test_pairing_shows_a_small_steady_gain_and_not_an_even_trade():
     assert (none.low, none.high, none.beyond_noise) == (0, 0, False)
 
 
-def test_seeds_are_averaged_image_by_image():
-    """Each image is found by exactly one of the two seeds, so no resample differs."""
+def test_seeds_are_resampled_as_images_are():
     even = np.arange(10) % 2 == 0
-    assert intervals(recalls([even, ~even]), seed=0)["R@50"] == pytest.approx((50, 50))
+    one, twice, all_or_none = (
+        intervals(recalls(runs), seed=0)["R@50"] for runs in ([even], [even] * 2, [even | True, even & False])
+    )
+    assert twice == pytest.approx(one) and all_or_none == pytest.approx((0, 100))
 
 
 def test_without_zero_shot_rows_there_is_no_metric():

@@ -66,6 +66,14 @@ def test_seeds_give_a_mean_a_spread_and_a_paired_difference(scored, tmp_path):
     assert metric["minus_baseline"]["difference"] == pytest.approx(55)
 
 
+def test_a_gain_that_one_seed_makes_is_not_starred(scored, tmp_path):
+    base = scored("baseline", 6)
+    models = {"Base": [base] * 3, "Lucky": [scored("gpi", 20), *[scored("gpi", 5)] * 2]}
+    assert "over images and seeds" in " ".join(write_summary(models, tmp_path, metrics=["R@50"]).split())
+    gain = rows(tmp_path, "Lucky")[1][0]
+    assert gain.startswith("+20.0 [-") and gain.endswith("]") and "{[}$-$" in (tmp_path / "table.tex").read_text()
+
+
 def test_a_terminal_gets_one_table_that_fits_it(scored, tmp_path):
     cost = {"parameters": 1_234_567, "training_seconds": 83.4}
     models = {name: [scored(name, right, Task, cost)] for name, right in (("baseline", 4), ("gpi_linguistic", 20))}
