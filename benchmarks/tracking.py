@@ -1,7 +1,8 @@
 """What `sgp predict track=true` makes of generated videos.
 
-python -m benchmarks.tracking shapes RUN    # a run on `shapes`: its scenes move, cross and part
-python -m benchmarks.tracking pan RUN       # any run with a detector: its val images drift by a pixel a frame
+python -m benchmarks.tracking stills FILE.h5    # writes a store of frames from other videos of shapes, to train on
+python -m benchmarks.tracking shapes RUN        # a run on that store, or on `shapes`: shapes move, cross and part
+python -m benchmarks.tracking pan RUN           # any run with a detector: its val images drift by a pixel a frame
 """
 
 import argparse
@@ -24,13 +25,26 @@ from sgp.api.config import compose, overrides_of
 from sgp.api.predict import predict
 from sgp.data.images import load_image
 from sgp.data.readers import shapes
-from sgp.data.store import Store
+from sgp.data.store import Origin, Store, write_store
 from sgp.evaluation.matching import iou
-from sgp.graph import SceneGraph
+from sgp.graph import Graphs, SceneGraph
 from sgp.runs.run import Run
 
 FRAMES = 40
 LEAST_FRAMES, TOLERANCE = 8, 3  # of a true event that counts, and of its start and end
+
+
+def write_stills(store: Path) -> None:
+    """Unlike the scenes of `shapes`, these show objects that cover each other."""
+    random, images, splits = np.random.default_rng(1), store.with_suffix(".images"), {}
+    images.mkdir(parents=True)
+    for split, count in ("train", 2000), ("val", 100):
+        frames = (_moving_scene(random)[random.integers(FRAMES)] for _ in range(count))
+        graphs = [replace(each, image_id=f"{split}-{i}", file=f"{split}-{i}.png") for i, each in enumerate(frames)]
+        for graph in graphs:
+            (images / graph.file).write_bytes(shapes._paint(graph, random))
+        splits[split] = Graphs.of(shapes.VOCABULARY, graphs)
+    write_store(store, shapes.VOCABULARY, splits, Origin("shapes", "Moving shapes"), images)
 
 
 def moving_shapes(run: Path, count: int, folder: Path) -> dict[str, float]:
@@ -136,9 +150,12 @@ def _predicted(run: Path, folder: Path, *, track: bool) -> tuple[dict[str, list[
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("kind", choices=(kinds := {"shapes": moving_shapes, "pan": panned}))
-    parser.add_argument("run", type=Path)
+    parser.add_argument("kind", choices=["stills", *(kinds := {"shapes": moving_shapes, "pan": panned})])
+    parser.add_argument("path", type=Path)
     parser.add_argument("--videos", type=int, default=20)
     options = parser.parse_args()
-    with TemporaryDirectory() as name:
-        print(json.dumps(kinds[options.kind](options.run, options.videos, Path(name)), indent=2))
+    if options.kind == "stills":
+        write_stills(options.path)
+    else:
+        with TemporaryDirectory() as name:
+            print(json.dumps(kinds[options.kind](options.path, options.videos, Path(name)), indent=2))
