@@ -84,11 +84,6 @@ class LayoutPooler(Pooler):
         ]
         unions, contacts, rows = (torch.cat([*each]) for each in (*zip(*views, strict=True), chosen))
         seen = self.pair(self.union(unions) + self.contact(contacts) + self.geometry(geometry[rows]))
-        if not packing.node_counts:  # padded: the image's own boxes say how many pairs it gets
-            is_within = (
-                torch.arange(len(rows), device=rows.device) < self.pairs_per_box * (packing.node_graph == 0).sum()
-            )
-            seen = torch.where(is_within[:, None], seen, self.unseen)
         of_pairs = self.unseen.to(seen.dtype).expand(len(geometry), -1).index_copy(0, rows, seen)
         return Features(of_boxes, of_pairs, relatedness, label_logits)
 
@@ -107,13 +102,18 @@ class LayoutPooler(Pooler):
         return terms
 
     def _chosen(self, relatedness: Tensor, batch: Batch) -> list[Tensor]:
-        """For each image, the rows of its likeliest pairs. A lone padded image gets as many as it could need."""
+        """For each image, the rows of its likeliest pairs."""
         packing, chosen, first = batch.packing, [], 0
         scores = relatedness.masked_fill(packing.pair_graph == packing.num_graphs, -torch.inf)
         for count in packing.node_counts or [len(batch.boxes) - 1]:
             pairs = count * (count - 1)
             chosen.append(first + scores[first : first + pairs].topk(min(pairs, self.pairs_per_box * count)).indices)
             first += pairs
+        if not packing.node_counts:  # a lone padded image, as in an export: its real boxes say how many it gets
+            wanted = (self.pairs_per_box * (packing.node_graph == 0).sum()).clamp(min=2)
+            rows = chosen[0][torch.arange(len(chosen[0]), device=scores.device) < wanted]
+            torch._check(rows.shape[0] > 1)
+            return [rows]
         return chosen
 
     def _views(self, of_image: Tensor, subjects: Tensor, objects: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
