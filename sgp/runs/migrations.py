@@ -120,7 +120,7 @@ def config(content: Json) -> Json:
         "pooler": {"name": "mean", "_target_": MEAN_POOLER["target"]},
         "pyramid": {"name": "none"},
         "augment": {"name": "none"},
-        "trainer": content["trainer"] | {"baseline_dropout": False},
+        "trainer": {"detected_boxes": 16} | content["trainer"] | {"baseline_dropout": False},
     }
 
 
