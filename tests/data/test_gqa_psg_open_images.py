@@ -120,4 +120,8 @@ def test_a_folder_in_another_layout_gets_its_content_and_the_right_reader(source
     error = failure(source, write_open_images())
     assert "It holds oidv6-class-descriptions.csv, oidv6-train-annotations-vrd.csv" in error
     assert f"is read by data=open_images data.root={ROOT}" in error
-    assert "data=psg (psg*.json)" in error
+
+
+def test_a_folder_in_no_known_layout_gets_the_list_of_layouts(tmp_path):
+    (tmp_path / "empty").mkdir()
+    assert "data=psg (psg*.json)" in failure("gqa", tmp_path / "empty")

@@ -7,12 +7,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import sgp
 from sgp.api import recipes
 from sgp.api.config import compose
 from sgp.api.plan import new_job
 from sgp.api.sizing import with_canvas
+from sgp.apps.export.onnx_session import OnnxSession
+from sgp.data.images import load_image
 from sgp.data.store import Store
 from sgp.graph import Graphs
 from sgp.runs.runtime import Runtime
@@ -20,6 +23,7 @@ from sgp.training import loop
 from tests import commands
 from tests.detection.painted import VOCABULARY, painted_store, share_found, three_boxes
 from tests.models.test_backbones import write_weights
+from tests.prediction.test_export import same_triples
 
 NARROW = ["pyramid.width=16", "pyramid.layers=1", "pooler.width=16", "model.width=16", "trainer.workers=0"]
 
@@ -53,7 +57,7 @@ def run(keys, tmp_path):
     return sgp.train(*keys, "experiment=small", *NARROW, *lengths, *shape, run_dir=tmp_path)
 
 
-def test_it_learns_boxes_labels_and_relations_from_pixels(run, store):
+def test_it_learns_boxes_labels_and_relations_from_pixels_and_exports_them(run, store):
     assert [phase.trains for phase in run.record.phases] == [
         ("backbone", "pyramid", "detector", "pooler", "relation_model")
     ]
@@ -65,6 +69,13 @@ def test_it_learns_boxes_labels_and_relations_from_pixels(run, store):
     before, after = (net.backbone.network.model for net in (run.build_network(), run.load_network()))
     assert torch.equal(before.layer1[0].conv1.weight, after.layer1[0].conv1.weight)
     assert not torch.equal(before.layer3[0].conv1.weight, after.layer3[0].conv1.weight)
+
+    commands.sgp("export", f"checkpoint={run.path}", f"run_dir={run.path / 'onnx'}")
+    session, predictor = OnnxSession(run.path / "onnx/model.onnx"), sgp.load(run)
+    image = load_image(store.image_paths("test")[0], upright=True)
+    for each in image, image.resize((120, 60)), Image.new("RGB", (60, 90)):  # each has a canvas of its own shape
+        found, expected = session(each), predictor.predict(each)
+        assert same_triples(found, expected) and len(found.boxes) == len(expected.boxes)
 
 
 def test_sgdet_keeps_owl_vit_only_for_images_that_it_knows(keys, store, owl, monkeypatch, tmp_path):

@@ -1,6 +1,6 @@
 """The whole pipeline for one image as a single module of tensors, which is what `sgp export` traces.
 
-Tracing needs mostly fixed shapes, but the number of boxes varies. So the boxes are padded to M = `detector.max_boxes`, as
+Tracing needs fixed shapes, but the number of boxes varies. So the boxes are padded to M = `detector.max_boxes`, as
 training pads a batch for CUDA graphs, and the padding is cut from the outputs.
 """
 
