@@ -16,7 +16,7 @@ data:
 trainer:
   device: auto  # auto, cpu, cuda, cuda:N or mps
   precision: auto  # fp32, bf16, or auto: bf16 on a GPU that has it, and for frozen backbones on a CPU that has it
-  workers: null  # threads that decode images; by default one a core, up to 16
+  workers: null  # that decode or augment images; by default one a core, up to 16, but a quarter as many augment on a CPU
   extraction_batch: null  # images at once through a frozen backbone; by default 64 on a GPU, 2 on a CPU
   cache_gb: 4  # the most for each cache of a split, but for the features of annotated boxes; 0 caches nothing
 

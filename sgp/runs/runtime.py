@@ -32,7 +32,8 @@ PATIENCE = timedelta(hours=2)  # how long the others wait while process 0 works 
 class Runtime:
     device: torch.device
     bf16: bool = False  # for training steps; scores are always computed in fp32
-    workers: int = 0
+    workers: int = 0  # threads
+    augmenting_workers: int = 0  # processes
     extraction_batch: int = 4  # images at once through a frozen backbone
     cache_gb: float = 4  # the most for one cache, other than of annotated boxes' features; 0 for no cache at all
     rank: int = 0
@@ -52,10 +53,13 @@ class Runtime:
     ) -> Self:
         """For this process alone. It changes no setting of torch's, so it is safe inside anyone's program."""
         chosen, reason = choose_device(device)
+        usual = min(16, usable_cores())
+        beside_a_step = usual // 4 if chosen.type == "cpu" else usual  # they take their cores from a step on the CPU
         return cls(
             chosen,
             bf16=precision == "bf16" or (precision == "auto" and chosen.type == "cuda" and has_native_bf16(chosen)),
-            workers=min(16, usable_cores()) if workers is None else workers,
+            workers=usual if workers is None else workers,
+            augmenting_workers=beside_a_step if workers is None else workers,
             extraction_batch=extraction_batch or (64 if chosen.type == "cuda" else 2),
             cache_gb=cache_gb,
             precision=precision,

@@ -65,7 +65,7 @@ class SplitInputs:
         """Batches that enter the network as late as they can. Missing caches are built first."""
         net, models = self.net, [model for model in (self.net.relation_model, self.net.refiner) if model]
         if transform:
-            return replace(self.pixel_loader(), transform=transform)
+            return replace(self.pixel_loader(), transform=transform, workers=self.runtime.augmenting_workers)
         if net.backbone and not (self._has_frozen_features and self._keeps_features):
             return self.image_loader()
         loader = self.image_loader() if any(model.reads_maps for model in models) else self._loader()

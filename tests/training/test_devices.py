@@ -83,6 +83,7 @@ def test_workers_follow_the_allocation(monkeypatch):
     assert Runtime.start(device="cpu").workers == 6
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "3")
     assert Runtime.start(device="cpu").workers == 3
+    assert [Runtime.start(device="cpu", workers=given).augmenting_workers for given in (None, 2)] == [0, 2]
 
 
 @pytest.mark.parametrize(("in_use", "home"), [(10, "cuda"), (65, "cpu")])
