@@ -25,7 +25,12 @@ def containment(first: Tensor, second: Tensor) -> Tensor:
 
 
 def _intersection_and_union(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    intersection = _area(first[..., :2].maximum(second[..., :2]), first[..., 2:].minimum(second[..., 2:]))
+    """One axis at a time, since onnxruntime is slow to broadcast over a last dimension of two."""
+    width, height = (
+        (first[..., axis + 2].minimum(second[..., axis + 2]) - first[..., axis].maximum(second[..., axis])).clamp(min=0)
+        for axis in (0, 1)
+    )
+    intersection = width * height
     areas = _area(first[..., :2], first[..., 2:]) + _area(second[..., :2], second[..., 2:])
     return intersection, areas - intersection + TINY
 
