@@ -6,6 +6,7 @@ import hashlib
 import inspect
 import json
 import sys
+import sysconfig
 import textwrap
 from collections.abc import Iterator
 from functools import cache
@@ -19,7 +20,8 @@ import numpy as np
 
 from sgp.checksums import checksum
 
-LIBRARY_FOLDERS = {"site-packages", "dist-packages"}  # of any environment, since one may build on another
+LIBRARIES = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
+LIBRARY_FOLDERS = {"site-packages", "dist-packages"}  # of any other environment that this one builds on
 OURS = ("sgp", "torch", "torchvision")  # never the user's, wherever they lie
 Code = type | FunctionType
 
@@ -149,5 +151,5 @@ def _is_own(module: ModuleType, package: str) -> bool:
     if package == "sgp":
         return module.__name__.startswith(("sgp.models.", "sgp.data.transforms"))
     top, file = module.__name__.partition(".")[0], getattr(module, "__file__", None)
-    is_library = top in OURS or top in sys.stdlib_module_names or not file or LIBRARY_FOLDERS & {*Path(file).parts}
+    is_library = top in OURS or not file or file.startswith(LIBRARIES) or LIBRARY_FOLDERS & {*Path(file).parts}
     return top == package or not is_library

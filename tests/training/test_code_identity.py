@@ -123,6 +123,16 @@ def test_a_library_in_another_environment_is_not_the_users_code(edit, monkeypatc
 
 
 @pytest.mark.quick
+def test_the_users_module_counts_even_with_the_name_of_a_standard_one(edit, monkeypatch):
+    identities = []
+    for change in ("", ""), ("x / 2", "x / 3"):
+        model = edit(*change)
+        monkeypatch.setattr(sys.modules["my_parts"], "__name__", "profile")
+        identities.append(identity(model))
+    assert identities[0] != identities[1]
+
+
+@pytest.mark.quick
 def test_a_stage_that_is_edited_in_a_checkout_gets_another_identity(tmp_path, monkeypatch):
     monkeypatch.setattr("sgp.models.__path__", [*sys.modules["sgp.models"].__path__, str(tmp_path)])
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
